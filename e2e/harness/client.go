@@ -43,7 +43,7 @@ func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // OverHTTP returns the transport to an endpoint, such as /mcp.
 func (g *Gateway) OverHTTP(token, path string) mcp.Transport {
-	base := &http.Transport{MaxIdleConnsPerHost: 64}
+	base := &http.Transport{MaxIdleConnsPerHost: 64, TLSClientConfig: g.TLS}
 	g.T.Cleanup(base.CloseIdleConnections)
 	return &mcp.StreamableClientTransport{Endpoint: g.URL + path, HTTPClient: &http.Client{Transport: bearer{token, g.Seen, base}}}
 }

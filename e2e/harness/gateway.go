@@ -3,6 +3,7 @@ package harness
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"io"
 	"net"
@@ -34,6 +35,8 @@ type Gateway struct {
 	Seen *Buffer
 	// Wrap is a command that the gateway is started under, if any.
 	Wrap []string
+	// TLS is how the test's own requests trust a gateway with a certificate.
+	TLS *tls.Config
 }
 
 // New returns a gateway that has not been started.
@@ -56,14 +59,14 @@ func (g *Gateway) For(t testing.TB) *Gateway {
 	return &same
 }
 
-var listening = regexp.MustCompile(`listening on (http://\S+)\n`)
+var listening = regexp.MustCompile(`listening on (https?://\S+)\n`)
 
 // Start runs the gateway, on the address that it had before if it has had one.
 func (g *Gateway) Start(flags ...string) *Gateway {
 	g.T.Helper()
 	address := "127.0.0.1:0"
 	if g.URL != "" {
-		address = strings.TrimPrefix(g.URL, "http://")
+		_, address, _ = strings.Cut(g.URL, "://")
 	}
 	args := slices.Concat(g.Wrap, []string{g.Program, "serve", "--listen", address}, flags)
 	cmd := exec.Command(args[0], args[1:]...)
@@ -171,7 +174,7 @@ func (g *Gateway) API(method, path, body string, headers ...string) (status int,
 // HTTP sends a request to the gateway's port.
 func (g *Gateway) HTTP(method, path, body string, headers ...string) (status int, header http.Header, reply string) {
 	g.T.Helper()
-	return g.send(&http.Transport{DisableKeepAlives: true}, method, g.URL+path, body, headers)
+	return g.send(&http.Transport{DisableKeepAlives: true, TLSClientConfig: g.TLS}, method, g.URL+path, body, headers)
 }
 
 func (g *Gateway) send(transport http.RoundTripper, method, url, body string, headers []string) (int, http.Header, string) {

@@ -3,6 +3,7 @@ package admin
 import (
 	"crypto/rand"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +20,17 @@ const SignInLife = 10 * time.Minute
 type SignInLink struct {
 	Path    string    `json:"path" doc:"To put behind the gateway's URL."`
 	Expires time.Time `json:"expires"`
+}
+
+// IsPublic reports whether the gateway is reached with https, whether it ends that itself or a proxy does.
+func (a *Admin) IsPublic() bool { return strings.HasPrefix(a.URL, "https:") }
+
+// Origin returns the gateway's URL for the sender of a request with that Host, which a proxy may have rewritten.
+func (a *Admin) Origin(host string) string {
+	if a.IsPublic() {
+		return a.URL
+	}
+	return "http://" + host
 }
 
 // signIns holds when each unused link expires, by its hash. A restart ends them all.

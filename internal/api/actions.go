@@ -53,7 +53,7 @@ func (api *API) get(r *http.Request, set connector.Set) (any, error) {
 	case path == flowsPath:
 		return map[string]any{"flows": api.admin.Flows()}, nil
 	case path == AgentPrefix+"/openapi.json":
-		return connector.OpenAPI(set.List(), "http://"+r.Host, connectorsPath), nil
+		return connector.OpenAPI(set.List(), api.admin.Origin(r.Host), connectorsPath), nil
 	}
 	return nil, errNoRoute
 }

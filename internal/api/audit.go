@@ -17,6 +17,15 @@ import (
 
 const linesType = "application/x-ndjson"
 
+// quietInterval is how often a quiet response gets a space, since a proxy ends one that says nothing.
+const quietInterval = 15 * time.Second
+
+// beginLines also asks a proxy to pass each line on as it comes.
+func beginLines(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", linesType)
+	w.Header().Set("X-Accel-Buffering", "no")
+}
+
 // followInterval lets a busy journal's entries gather, since each look at it reads a whole block.
 const followInterval = 50 * time.Millisecond
 
@@ -81,6 +90,9 @@ func (r router) listAudit(ctx context.Context, in *auditQuery, out *lines[audit.
 		case <-journal.Grown(q.Before - 1):
 			time.Sleep(followInterval)
 			q.After, q.Before = q.Before-1, journal.Head().End+1
+		case <-time.After(quietInterval):
+			q.After = q.Before - 1
+			_ = out.buffer.WriteByte(' ') // the flush finds a failure
 		case <-ctx.Done():
 			return nil
 		case <-r.closing.Done():
@@ -126,7 +138,7 @@ func stream[In, Out any](r router, op huma.Operation, handle func(context.Contex
 	register(r, op, func(ctx context.Context, in *In) (*huma.StreamResponse, error) {
 		return &huma.StreamResponse{Body: func(exchange huma.Context) {
 			_, w := humago.Unwrap(exchange)
-			w.Header().Set("Content-Type", linesType)
+			beginLines(w)
 			out := &lines[Out]{w: w, buffer: bufio.NewWriterSize(w, 32<<10)}
 			out.encoder = jsontext.NewEncoder(out.buffer, verbatim)
 			if err := handle(ctx, in, out); err != nil && ctx.Err() == nil {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -112,11 +113,15 @@ func (api *API) describeRun(token *config.Token, request RunRequest) RunInfo {
 
 // holdRun tells the launcher of its run, and ends that when the launcher leaves.
 func (api *API) holdRun(w http.ResponseWriter, r *http.Request, run *gateway.Run, request RunRequest) {
-	w.Header().Set("Content-Type", linesType)
-	if strictJSON.Marshal(w, api.describeRun(run.Token, request)) == nil && http.NewResponseController(w).Flush() == nil {
+	beginLines(w)
+	for held := strictJSON.Marshal(w, api.describeRun(run.Token, request)) == nil; held && http.NewResponseController(w).Flush() == nil; {
 		select {
+		case <-time.After(quietInterval):
+			_, _ = io.WriteString(w, " ") // the flush finds a failure
 		case <-r.Context().Done():
+			held = false
 		case <-run.Done():
+			held = false
 		case <-api.closing.Done():
 			return // its calls in flight may still finish, and the launcher will announce it to the next gateway
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -72,7 +73,7 @@ func eachLine(ctx context.Context, r request, use func(line []byte, last bool) e
 		} else if err != nil {
 			return fmt.Errorf("the gateway's reply broke off, and its log may say why: %w", err)
 		}
-		if err := use(line, in.Buffered() == 0); err != nil {
+		if err := use(bytes.TrimLeft(line, " "), in.Buffered() == 0); err != nil {
 			return err
 		}
 	}

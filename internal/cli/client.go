@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -37,7 +39,7 @@ type client struct {
 var connect = sync.OnceValues(func() (*client, error) {
 	dir, err := home.Find()
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
-	c := &client{token: os.Getenv(home.EnvAdminToken), http: &http.Client{
+	c := &client{token: strings.TrimSpace(os.Getenv(home.EnvAdminToken)), http: &http.Client{
 		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	remote, asAgent := os.Getenv(home.EnvURL) != "", os.Getenv(home.EnvToken) != ""
@@ -45,7 +47,7 @@ var connect = sync.OnceValues(func() (*client, error) {
 	case c.token != "" && (remote || asAgent):
 		c.base = dir.URL()
 		c.absent = fmt.Sprintf("no gateway answers at %s; check %s", c.base, home.EnvURL)
-		return c, nil
+		return c, home.CheckURL(c.base)
 	case asAgent:
 		return nil, fmt.Errorf("%s is set, so this runs as an agent, and an agent administers nothing; unset it to use the admin socket", home.EnvToken)
 	case remote:
@@ -91,7 +93,7 @@ func (r request) open(ctx context.Context) (io.ReadCloser, error) {
 	}
 	out, err := http.NewRequestWithContext(ctx, r.method, c.base+api.Path+r.path+"?"+r.query.Encode(), bytes.NewReader(body))
 	if err != nil {
-		return nil, fmt.Errorf("%s must be like http://%s", home.EnvURL, home.DefaultAddress)
+		return nil, err
 	}
 	if c.token != "" {
 		out.Header.Set("Authorization", "Bearer "+c.token)
@@ -103,6 +105,8 @@ func (r request) open(ctx context.Context) (io.ReadCloser, error) {
 	response, err := c.http.Do(out)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" && !errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
 		return nil, errors.New(c.absent)
+	} else if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return nil, home.Untrusted(c.base, failure.Err)
 	} else if err != nil {
 		return nil, fmt.Errorf("the gateway did not answer: %w", errors.Unwrap(err))
 	}
@@ -112,7 +116,7 @@ func (r request) open(ctx context.Context) (io.ReadCloser, error) {
 	defer response.Body.Close()
 	problem := new(api.Problem)
 	if json.UnmarshalRead(response.Body, problem, lenient) != nil || problem.Detail == "" {
-		return nil, fmt.Errorf("%s answered %s, and may not be a Patchbay gateway", c.base, response.Status)
+		return nil, home.Unexpected(c.base, response)
 	}
 	return nil, problem
 }

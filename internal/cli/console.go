@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,7 +28,7 @@ func (a *app) consoleCommand() *cobra.Command {
 				return err
 			}
 			dir, _ := home.Find() // PATCHBAY_URL needs none
-			url := strings.TrimSuffix(dir.URL(), "/") + link.Path
+			url := dir.PublicURL() + link.Path
 			return output(a, map[string]string{"url": url, "expires": link.Expires.Format(time.RFC3339)}, func(map[string]string) {
 				say("%s\n\nThe link works once, within %.0f minutes.", url, admin.SignInLife.Minutes())
 				if !noBrowser && !openBrowser(url) {

@@ -56,7 +56,7 @@ func (l *links) entry(tokenFile string) clients.Entry {
 	if url := os.Getenv(home.EnvURL); url != "" {
 		env[home.EnvURL] = url
 	}
-	return clients.Entry{Command: launch.Program(), Args: []string{"stdio", "--token-file", tokenFile}, Env: env}
+	return clients.Entry{Command: launch.Program(), Args: []string{"stdio", "--token-file", tokenFile}, Env: home.PassAuthorities(env, l.dataDir.URL())}
 }
 
 // find returns the agent's connection for a slot of a file, or a new one with no token yet.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,7 +40,8 @@ Environment:
   PATCHBAY_KEY                  the master key (32 bytes, base64), in place of the key file
   PATCHBAY_ADMIN_TOKEN          allows administration over TCP, with this token
   PATCHBAY_ALLOW_PRIVATE_URLS   1 lets every server have a private or loopback URL`,
-		Example: "  patchbay serve\n  patchbay serve --listen 127.0.0.1:8000 --audit-args hash --audit-retention 90d",
+		Example: "  patchbay serve\n  patchbay serve --listen 127.0.0.1:8000 --audit-args hash --audit-retention 90d\n" +
+			"  patchbay serve --listen :7433 --tls-cert tls.crt --tls-key tls.key",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := completeOptions(&options); err != nil {
 				return err
@@ -52,20 +54,23 @@ Environment:
 			if options.Log = slog.New(slog.NewTextHandler(os.Stderr, nil)); a.json {
 				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
 			}
-			return daemon.Run(cmd.Context(), options, func(url string, signIn func() string) {
+			return daemon.Run(cmd.Context(), options, func(bound, url string, signIn func() string) {
 				started, link := map[string]string{"url": url, "home": string(options.Home), "socket": options.Home.Socket()}, "run `patchbay console`"
 				if !isKept(os.Stdout) {
 					link = signIn()
 					started["console"] = link
 				}
 				_ = output(a, started, func(map[string]string) {
-					say("Patchbay is listening on %s\n  agents connect to  %[1]s/mcp\n  data folder        %s\n  console            %s", url, options.Home, link)
+					say("Patchbay is listening on %s\n  agents connect to  %s/mcp\n  data folder        %s\n  console            %s", bound, url, options.Home, link)
 				})
 			})
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Listen, "listen", home.DefaultAddress, "the loopback `address` to listen on")
+	flags.StringVar(&options.Listen, "listen", home.DefaultAddress, "the `address` to listen on; one beyond loopback needs --tls-cert or --public-url")
+	flags.StringVar(&options.TLSCert, "tls-cert", "", "serve https with the certificate chain in this PEM `file`, which is read again when it is renewed")
+	flags.StringVar(&options.TLSKey, "tls-key", "", "the PEM `file` of the certificate's private key")
+	flags.StringVar(&options.PublicURL, "public-url", "", "the https `URL` at which clients reach the gateway, such as that of a proxy that ends TLS")
 	flags.IntVar(&options.MaxServers, "max-servers", config.DefaultMaxServers, "how many enabled servers one agent may have")
 	flags.StringVar((*string)(&options.Arguments), "audit-args", string(gateway.ArgumentsFull),
 		"what the record keeps of a call's arguments: `mode` full (scrubbed, cut at 4 KiB), hash or none")
@@ -93,6 +98,14 @@ func completeOptions(options *daemon.Options) (err error) {
 	if text := os.Getenv(home.EnvAllowPrivate); text != "" {
 		if options.Upstream.AllowPrivate, err = strconv.ParseBool(text); err != nil {
 			return fmt.Errorf("%s must be 1 or 0", home.EnvAllowPrivate)
+		}
+	}
+	// The flags are kept for the next start, which may be from another folder.
+	for _, file := range []*string{&options.TLSCert, &options.TLSKey} {
+		if *file != "" {
+			if *file, err = filepath.Abs(*file); err != nil {
+				return err
+			}
 		}
 	}
 	options.AdminToken, options.MasterKey = secret.New(adminToken), secret.New(os.Getenv(home.EnvKey))

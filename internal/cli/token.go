@@ -50,5 +50,5 @@ func (a *app) tokenCommand() *cobra.Command {
 func sayToken(token string) {
 	dir, _ := home.Find()
 	say("\n  %s\n\nThe token is shown only this once. A client sends it as `Authorization: Bearer TOKEN` to %s/mcp,\n"+
-		"or runs `patchbay stdio` with it in %s.", token, dir.URL(), home.EnvToken)
+		"or runs `patchbay stdio` with it in %s.", token, dir.PublicURL(), home.EnvToken)
 }

@@ -26,7 +26,7 @@ func agent(v *visit) (view, error) {
 	switch v.get("tab") {
 	case "connect":
 		tokens, failure := v.Tokens(a.ID)
-		body, err = connectTab(a, tokens, "http://"+v.request.Host), failure
+		body, err = connectTab(a, tokens, v.Origin(v.request.Host)), failure
 	case "skills":
 		skills, failure := v.QuickSkills(a.ID)
 		body, err = skillsTab(a, skills), failure

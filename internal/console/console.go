@@ -104,7 +104,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer(w, http.StatusUnauthorized, outcome{Error: "You are signed out. Open the link from `patchbay console` in another tab, and try again."})
 	case session == nil:
 		render(w, r, http.StatusUnauthorized, signInPage(""))
-	case r.Method != http.MethodGet && r.Method != http.MethodHead && !session.sent(r):
+	case r.Method != http.MethodGet && r.Method != http.MethodHead && !session.sent(r, c.admin.URL):
 		answer(w, http.StatusForbidden, outcome{Error: "Nothing was changed. A change needs scripts, in the browser that opened the link from `patchbay console`."})
 	default:
 		c.routes().ServeHTTP(w, r.WithContext(admin.WithActor(r.Context(), actor)))

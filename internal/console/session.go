@@ -11,6 +11,7 @@ import (
 
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
+	"patchbay/internal/home"
 )
 
 const (
@@ -29,10 +30,10 @@ type session struct {
 	expires time.Time
 }
 
-// sent reports whether a request comes from the console's own script.
-func (s *session) sent(r *http.Request) bool {
+// sent reports whether a request comes from the console's own script. A proxy at the public URL may rewrite Host.
+func (s *session) sent(r *http.Request, public string) bool {
 	origin, err := url.Parse(r.Header.Get("Origin"))
-	return err == nil && origin.Host == r.Host && subtle.ConstantTimeCompare([]byte(r.Header.Get(keyHeader)), []byte(s.key)) == 1
+	return err == nil && (origin.Host == r.Host || origin.String() == public) && subtle.ConstantTimeCompare([]byte(r.Header.Get(keyHeader)), []byte(s.key)) == 1
 }
 
 // sessions are held by the hash of their cookie, and only in memory.
@@ -42,7 +43,14 @@ type sessions struct {
 }
 
 // cookieName has the port in it, so that two gateways on one host do not sign each other out.
-func cookieName(r *http.Request) string { return "patchbay_" + (&url.URL{Host: r.Host}).Port() }
+// Beyond loopback, its prefix has browsers refuse one that a neighbouring domain sets.
+func cookieName(r *http.Request) string {
+	host := &url.URL{Host: r.Host}
+	if home.IsLoopback(host.Hostname()) {
+		return "patchbay_" + host.Port()
+	}
+	return "__Host-patchbay_" + host.Port()
+}
 
 func (s *sessions) find(r *http.Request) *session {
 	s.mu.Lock()
@@ -86,7 +94,7 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request, code string) {
 	cookie, key := c.sessions.begin()
 	// Lax, since a link that is clicked in a web terminal arrives from another site. No GET changes anything.
 	http.SetCookie(w, &http.Cookie{
-		Name: cookieName(r), Value: cookie, Path: "/", MaxAge: int(sessionLife.Seconds()), HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteLaxMode,
+		Name: cookieName(r), Value: cookie, Path: "/", MaxAge: int(sessionLife.Seconds()), HttpOnly: true, Secure: c.admin.IsPublic(), SameSite: http.SameSiteLaxMode,
 	})
 	w.Header().Set("Location", "/#key="+key)
 	w.WriteHeader(http.StatusSeeOther)

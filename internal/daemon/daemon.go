@@ -35,6 +35,9 @@ type Options struct {
 	Home         home.Dir
 	Flags        []string // of serve, with which a command that finds no gateway starts it again
 	Listen       string
+	TLSCert      string // with TLSKey, the files with which the gateway ends TLS itself
+	TLSKey       string
+	PublicURL    string       // at which other machines reach it
 	MasterKey    secret.Value // in base64; empty for the key file
 	AdminToken   secret.Value // empty to allow administration only through the socket
 	MaxServers   int
@@ -47,16 +50,16 @@ type Options struct {
 	ApprovalTimeout time.Duration
 }
 
-// Run serves until ctx ends. It calls ready with the gateway's URL once both listeners accept, and with
-// a function that makes a sign-in link for the console.
-func Run(ctx context.Context, options Options, ready func(url string, signIn func() string)) (err error) {
+// Run serves until ctx ends. It calls ready once both listeners accept: with the port's own URL, the one for
+// clients, and a function that makes a sign-in link for the console.
+func Run(ctx context.Context, options Options, ready func(bound, url string, signIn func() string)) (err error) {
 	closeLater := func(release func() error) { err = errors.Join(err, release()) }
 	release, err := options.Home.Claim()
 	if err != nil {
 		return err
 	}
 	defer closeLater(release)
-	port, err := listen(options.Listen)
+	port, err := listen(options)
 	if err != nil {
 		return err
 	}
@@ -85,8 +88,8 @@ func Run(ctx context.Context, options Options, ready func(url string, signIn fun
 		return fmt.Errorf("the admin socket cannot be opened: %w", err)
 	}
 	defer socket.Close()
-	url := "http://" + port.Addr().String()
-	if err := options.Home.Announce(url, options.Flags); err != nil {
+	url := port.url()
+	if err := options.Home.Announce(url, port.start(options.Flags)); err != nil {
 		return err
 	}
 
@@ -104,18 +107,18 @@ func Run(ctx context.Context, options Options, ready func(url string, signIn fun
 	})
 	administration.RestoreSkills()
 	return serve(ctx, options, administration, port, socket, func() {
-		ready(url, func() string { return url + administration.NewSignIn().Path })
+		ready(port.bound(), url, func() string { return url + administration.NewSignIn().Path })
 	})
 }
 
-func serve(ctx context.Context, options Options, administration *admin.Admin, port, socket net.Listener, ready func()) error {
+func serve(ctx context.Context, options Options, administration *admin.Admin, port *port, socket net.Listener, ready func()) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	g := administration.Gateway
 	administration.Closing = ctx.Done()
 	agents, admins := endpoint.New(g, administration.Store.Keys.Handles), api.New(ctx, administration, stop)
 	servers := map[net.Listener]*http.Server{
-		port:   newServer(options.Log, &router{admins.ServeCallback, administration.Journal, agents, admins.Handler(byToken(options.AdminToken)), admins.AgentHandler(), console.New(administration)}),
+		port:   newServer(options.Log, &router{port, admins.ServeCallback, administration.Journal, agents, admins.Handler(byToken(options.AdminToken)), admins.AgentHandler(), console.New(administration)}),
 		socket: newServer(options.Log, withProfiles(admins.Handler(bySocket))),
 	}
 	var running sync.WaitGroup
@@ -161,19 +164,4 @@ func newServer(log *slog.Logger, handler http.Handler) *http.Server {
 		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 10 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
-}
-
-func listen(address string) (net.Listener, error) {
-	host, _, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, fmt.Errorf("--listen: %q is not HOST:PORT, such as %s", address, home.DefaultAddress)
-	}
-	if !isLoopback(host) {
-		return nil, fmt.Errorf("--listen: %q is not a loopback address such as %s; tokens would cross the network unencrypted", address, home.DefaultAddress)
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with --listen", err)
-	}
-	return listener, nil
 }

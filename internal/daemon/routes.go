@@ -7,8 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/pprof"
-	"net/netip"
-	"net/url"
 	"strings"
 
 	"patchbay/internal/admin"
@@ -22,6 +20,7 @@ import (
 
 // A router serves the TCP port. It matches prefixes itself, so that no path is cleaned or redirected before authentication.
 type router struct {
+	port                          *port
 	callback                      http.HandlerFunc
 	journal                       *audit.Journal
 	agents, admins, rest, console http.Handler
@@ -30,8 +29,8 @@ type router struct {
 // ServeHTTP implements [http.Handler].
 func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path := r.URL.Path; {
-	case !isLocal(r):
-		http.Error(w, "Forbidden: the Host or Origin of the request is not a loopback address.", http.StatusForbidden)
+	case !rt.port.admits(r):
+		http.Error(w, rt.port.refusal(), http.StatusForbidden)
 	case within(path, endpoint.Path):
 		rt.agents.ServeHTTP(w, r)
 	case within(path, api.Path):
@@ -49,6 +48,8 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func isProbe(path string) bool { return path == "/healthz" || path == "/readyz" || path == "/metrics" }
+
 // withProfiles adds Go's profiles to the socket, and only to that. They hold stacks and sizes, never data.
 func withProfiles(admins http.Handler) http.Handler {
 	mux := http.NewServeMux()
@@ -61,24 +62,6 @@ func withProfiles(admins http.Handler) http.Handler {
 func within(path, prefix string) bool {
 	rest, ok := strings.CutPrefix(path, prefix)
 	return ok && (rest == "" || rest[0] == '/')
-}
-
-// isLocal keeps out web pages: those of another origin, and those whose name has been rebound to this machine.
-func isLocal(r *http.Request) bool {
-	for _, origin := range r.Header["Origin"] {
-		if u, err := url.Parse(origin); err != nil || u.Scheme != "http" && u.Scheme != "https" || !isLoopback(u.Hostname()) {
-			return false
-		}
-	}
-	return isLoopback((&url.URL{Host: r.Host}).Hostname())
-}
-
-func isLoopback(host string) bool {
-	if strings.EqualFold(host, "localhost") {
-		return true
-	}
-	addr, err := netip.ParseAddr(host)
-	return err == nil && addr.IsLoopback()
 }
 
 var errAgentToken = errors.New("an agent's token administers nothing")

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -104,25 +103,14 @@ func (d Dir) Claim() (release func() error, _ error) {
 }
 
 // Announce notes where the folder's gateway listens, and with which flags to start it again.
-func (d Dir) Announce(url string, flags []string) error {
-	again, err := json.Marshal(Start{strings.TrimPrefix(url, "http://"), flags})
+func (d Dir) Announce(url string, start Start) error {
+	again, err := json.Marshal(start)
 	if err != nil {
 		return err
 	}
 	// Each in one step: commands read the first at any time, and the second being there says that the gateway is ready.
 	draft := d.addressFile() + ".new"
 	return cmp.Or(os.WriteFile(draft, again, 0o600), os.Rename(draft, d.path(startFile)), os.WriteFile(draft, []byte(url+"\n"), 0o600), os.Rename(draft, d.addressFile()))
-}
-
-// URL returns the address of the gateway to use: that in EnvURL, else where the folder's own is or last was, else the
-// default. A token must not go to the default address while its own gateway restarts elsewhere.
-func (d Dir) URL() string {
-	url := os.Getenv(EnvURL)
-	if url == "" && d != "" {
-		url = "http://" + d.LastStart().Address
-	}
-	url = cmp.Or(url, "http://"+DefaultAddress)
-	return strings.TrimSuffix(strings.TrimRight(url, "/"), "/mcp")
 }
 
 // Listen opens the admin socket of a claimed folder.

@@ -25,6 +25,8 @@ const (
 type Start struct {
 	Address string   `json:"address"`
 	Flags   []string `json:"flags"`
+	Local   string   `json:"local,omitempty"`  // its URL on this machine, unless that is Address with http
+	Public  string   `json:"public,omitempty"` // its URL for other machines, if it has one
 }
 
 // LastStart returns how the gateway was last started, or how to start a first one.
@@ -115,10 +117,10 @@ func (d Dir) spawn(exited chan<- struct{}) error {
 		return err
 	}
 	start := d.LastStart()
-	if listener, err := net.Listen("tcp", start.Address); err != nil {
+	if listener, err := net.Listen("tcp", start.Address); err == nil {
+		_ = listener.Close() // if it stays open, the gateway says so
+	} else if start.Public == "" {
 		start.Address = "127.0.0.1:0" // the folder says which port it got
-	} else if err := listener.Close(); err != nil {
-		return err
 	}
 	_ = os.Remove(d.addressFile()) // a crash leaves it
 	log, err := os.OpenFile(d.Log(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

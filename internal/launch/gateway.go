@@ -3,6 +3,7 @@ package launch
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -69,13 +70,16 @@ func (g Gateway) begin(ctx context.Context, run api.RunRequest) (info api.RunInf
 	case g.Home == "" && !g.Remote:
 		return info, nil, fmt.Errorf("there is no place for the data folder; set %s", home.EnvHome)
 	case !g.Remote:
-		token, transport.Proxy = secret.Value{}, nil
+		base, token, transport.Proxy = "http://localhost", secret.Value{}, nil
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return g.Home.Dial(ctx) }
+	}
+	if err := home.CheckURL(base); err != nil {
+		return info, nil, err
 	}
 	body, _ := json.Marshal(run, jsontext.AllowInvalidUTF8(true)) // texts always marshal
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, base+path, bytes.NewReader(body))
-	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
-		return info, nil, fmt.Errorf("%s must be like http://%s", home.EnvURL, home.DefaultAddress)
+	if err != nil {
+		return info, nil, err
 	}
 	if token.Reveal() != "" {
 		request.Header.Set("Authorization", "Bearer "+token.Reveal())
@@ -83,8 +87,10 @@ func (g Gateway) begin(ctx context.Context, run api.RunRequest) (info api.RunInf
 	response, err := transport.RoundTrip(request)
 	if errors.Is(err, fs.ErrPermission) {
 		return info, nil, err
+	} else if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return info, nil, home.Untrusted(base, failure.Err)
 	} else if err != nil {
-		return info, nil, absentError{fmt.Errorf("no gateway answers at %s; start one with `patchbay serve`, or set %s (%w)", base, home.EnvURL, err)}
+		return info, nil, absentError{fmt.Errorf("no gateway answers at %s; start one with `patchbay serve`, or set %s (%w)", g.Home.URL(), home.EnvURL, err)}
 	}
 	if response.StatusCode == http.StatusOK && json.UnmarshalDecode(jsontext.NewDecoder(response.Body), &info) == nil && info.ID != "" {
 		return info, response.Body, nil
@@ -92,7 +98,7 @@ func (g Gateway) begin(ctx context.Context, run api.RunRequest) (info api.RunInf
 	defer response.Body.Close()
 	problem := new(api.Problem)
 	if response.StatusCode == http.StatusOK || json.UnmarshalRead(response.Body, problem) != nil || problem.Detail == "" {
-		return info, nil, fmt.Errorf("%s answered %s, and may not be a Patchbay gateway", base, response.Status)
+		return info, nil, home.Unexpected(base, response)
 	} else if problem.Status == http.StatusServiceUnavailable {
 		return info, nil, absentError{problem}
 	}

@@ -37,7 +37,7 @@ func (mount) headers(token string) map[string]string {
 func (mount) command() (program string, args []string) { return Program(), []string{"stdio"} }
 
 func (m mount) variables() map[string]string {
-	return map[string]string{home.EnvURL: m.base, home.EnvToken: m.token.Reveal()}
+	return home.PassAuthorities(map[string]string{home.EnvURL: m.base, home.EnvToken: m.token.Reveal()}, m.base)
 }
 
 // environment returns this process's own, with the mount's variables in place of all of Patchbay's.

@@ -72,8 +72,12 @@ func (s *state) register(ctx context.Context) error {
 	if len(s.server.AuthMethods) > 0 && !slices.Contains(s.server.AuthMethods, authNone) {
 		method = s.server.secretMethod()
 	}
+	kind := "native"
+	if strings.HasPrefix(s.RedirectURL, "https:") { // an OpenID provider lets a native client redirect only to loopback
+		kind = "web"
+	}
 	wanted := map[string]any{
-		"client_name": "Patchbay", "application_type": "native", "redirect_uris": []string{s.RedirectURL},
+		"client_name": "Patchbay", "application_type": kind, "redirect_uris": []string{s.RedirectURL},
 		"grant_types": []string{"authorization_code", "refresh_token"}, "response_types": []string{"code"}, "token_endpoint_auth_method": method,
 	}
 	body, _ := json.Marshal(wanted, json.Deterministic(true)) // plain data always encodes
