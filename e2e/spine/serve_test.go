@@ -129,7 +129,7 @@ func TestAdminOverTCP(t *testing.T) {
 	g.Env = append(harness.Environment(t), "PATCHBAY_URL="+g.URL)
 	g.Fails("PATCHBAY_ADMIN_TOKEN is needed", "agent", "list")
 	g.Env = append(g.Env, "PATCHBAY_ADMIN_TOKEN=wrong")
-	g.Fails("send the admin token", "agent", "list")
+	g.Fails("send an admin token", "agent", "list")
 	g.Env = append(g.Env, "PATCHBAY_ADMIN_TOKEN="+adminToken)
 	g.Agent("dev")
 	harness.Equal(t, "the record", harness.Summaries(g.Audit(), "event", "actor"), []string{"agent.add admin:token"})

@@ -39,6 +39,8 @@ type Options struct {
 	SyncInterval time.Duration   // between listings of each server; 0 for none
 	AllowPrivate bool            // any URL may be a private address
 	Log          *slog.Logger
+
+	FirstToken *config.AdminToken // that the gateway was started with, or nil
 }
 
 // An Admin changes and shows the configuration of one gateway. It is safe for concurrent use.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"crypto/rand"
 	"maps"
 	"strings"
@@ -33,31 +34,39 @@ func (a *Admin) Origin(host string) string {
 	return "http://" + host
 }
 
-// signIns holds when each unused link expires, by its hash. A restart ends them all.
+// signIns holds the unused links, by their hashes. A restart ends them all.
 type signIns struct {
 	mu    sync.Mutex
-	links map[string]time.Time
+	links map[string]signIn
 }
 
-// NewSignIn returns a link to the console.
-func (a *Admin) NewSignIn() SignInLink {
+type signIn struct {
+	tokenID string // of the admin who asked for it
+	expires time.Time
+}
+
+// NewSignIn returns a link to the console, which gives the right of the admin who asks.
+func (a *Admin) NewSignIn(ctx context.Context) SignInLink {
 	code, expires := rand.Text()+rand.Text(), time.Now().Add(SignInLife)
 	a.signIns.mu.Lock()
 	defer a.signIns.mu.Unlock()
 	if a.signIns.links == nil {
-		a.signIns.links = map[string]time.Time{}
+		a.signIns.links = map[string]signIn{}
 	}
-	maps.DeleteFunc(a.signIns.links, func(_ string, expires time.Time) bool { return time.Now().After(expires) })
-	a.signIns.links[config.HashToken(code)] = expires
+	maps.DeleteFunc(a.signIns.links, func(_ string, link signIn) bool { return time.Now().After(link.expires) })
+	a.signIns.links[config.HashToken(code)] = signIn{IdentityOf(ctx).TokenID, expires}
 	return SignInLink{SignInPath + code, expires.UTC().Truncate(time.Second)}
 }
 
-// UseSignIn spends the code of a link, and reports whether it was good.
-func (a *Admin) UseSignIn(code string) bool {
+// UseSignIn spends the code of a link, and returns whose it is if it was good.
+func (a *Admin) UseSignIn(code string) (Identity, bool) {
 	hash := config.HashToken(code)
 	a.signIns.mu.Lock()
 	defer a.signIns.mu.Unlock()
-	expires := a.signIns.links[hash]
+	link := a.signIns.links[hash]
 	delete(a.signIns.links, hash)
-	return time.Now().Before(expires)
+	if !time.Now().Before(link.expires) {
+		return Identity{}, false
+	}
+	return a.Holder(link.tokenID)
 }

@@ -10,13 +10,17 @@ import (
 func TestSignInLinkWorksOnceAndExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := New(Options{})
-		early, late := strings.TrimPrefix(a.NewSignIn().Path, SignInPath), strings.TrimPrefix(a.NewSignIn().Path, SignInPath)
+		works := func(code string) bool {
+			_, ok := a.UseSignIn(code)
+			return ok
+		}
+		early, late := strings.TrimPrefix(a.NewSignIn(t.Context()).Path, SignInPath), strings.TrimPrefix(a.NewSignIn(t.Context()).Path, SignInPath)
 		time.Sleep(SignInLife - time.Second)
-		if !a.UseSignIn(early) || a.UseSignIn(early) {
+		if !works(early) || works(early) {
 			t.Error("a link must work exactly once")
 		}
 		time.Sleep(time.Second)
-		if a.UseSignIn(late) || a.UseSignIn("") {
+		if works(late) || works("") {
 			t.Error("an expired or empty link works")
 		}
 	})

@@ -40,19 +40,27 @@ func describeToken(token *config.Token) TokenInfo {
 // now is as exact as the store keeps times.
 func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 
+// expiry checks when a new token is to end, and makes that as exact as now.
+func expiry(at time.Time) (time.Time, error) {
+	if !at.IsZero() && !at.After(time.Now()) {
+		return at, config.Invalid("expires", "must be in the future")
+	}
+	return at.UTC().Truncate(time.Microsecond), nil
+}
+
 func (p *plan) issue(agent *config.Agent, request TokenRequest) (_ NewToken, err error) {
 	if request.Name != "" {
 		if request.Name, err = config.CheckName(request.Name); err != nil {
 			return NewToken{}, err
 		}
 	}
-	if !request.Expires.IsZero() && !request.Expires.After(time.Now()) {
-		return NewToken{}, config.Invalid("expires", "must be in the future")
+	if request.Expires, err = expiry(request.Expires); err != nil {
+		return NewToken{}, err
 	}
 	if dir := request.SkillsDir; dir != "" && (!filepath.IsAbs(dir) || len(dir) > config.MaxValueSize || strings.ContainsRune(dir, 0)) {
 		return NewToken{}, config.Invalid("skillsDir", "must be an absolute path")
 	}
-	token, text := config.NewToken(agent.ID, request.Name, now(), request.Expires.UTC().Truncate(time.Microsecond))
+	token, text := config.NewToken(agent.ID, request.Name, now(), request.Expires)
 	token.SkillsDir = request.SkillsDir
 	p.layer, p.Tokens, p.details = agent.Layer(), []*config.Token{token}, describeToken(token)
 	return NewToken{describeToken(token), text.Reveal()}, nil

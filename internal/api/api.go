@@ -23,8 +23,8 @@ import (
 // Path is what every route begins with.
 const Path = "/api/v1"
 
-// An Authenticator returns who sent a request, for the record, or why that is no admin.
-type Authenticator func(*http.Request) (actor string, err error)
+// An Authenticator returns who sent a request, or why that is no admin.
+type Authenticator func(*http.Request) (admin.Identity, error)
 
 // Bearer returns the token that a request carries, or "".
 func Bearer(r *http.Request) string {
@@ -42,7 +42,7 @@ type API struct {
 	stop    func()
 	room    sync.Map // by agent, the semaphore of the bytes that its actions may hold
 	// The routes are built on first use, which keeps them out of the start and of an idle gateway's memory.
-	routes func() http.Handler
+	routes func() *http.ServeMux
 }
 
 // New returns the API of an Admin. Responses that would stay open for ever end with closing, which stop begins.
@@ -54,24 +54,39 @@ func New(closing context.Context, a *admin.Admin, stop func()) *API {
 
 // Handler returns the API behind an Authenticator, which is asked before any routing.
 func (api *API) Handler(authenticate Authenticator) http.Handler {
+	return api.Guard(authenticate, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if who := admin.IdentityOf(r.Context()); who.ReadOnly && r.Method != http.MethodGet && r.Method != http.MethodHead {
+			if _, route := api.routes().Handler(r); !reading[route] {
+				writeProblem(w, api.problem(api.admin.RefuseReadOnly(who, route)))
+				return
+			}
+		}
+		// Every body is JSON, whatever curl labels it.
+		r.Header.Set("Content-Type", "application/json")
+		api.routes().ServeHTTP(w, r)
+	}))
+}
+
+// Guard returns a handler that only admins reach, whether or not they are read-only.
+func (api *API) Guard(authenticate Authenticator, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		actor, err := authenticate(r)
+		who, err := authenticate(r)
 		if err != nil {
 			w.Header().Set("WWW-Authenticate", `Bearer realm="patchbay-admin"`)
 			writeProblem(w, newProblem(http.StatusUnauthorized, err.Error()))
 			return
 		}
-		// Every body is JSON, whatever curl labels it.
-		r.Header.Set("Content-Type", "application/json")
-		api.routes().ServeHTTP(w, r.WithContext(admin.WithActor(r.Context(), actor)))
+		ctx, release := api.admin.As(r.Context(), who)
+		defer release()
+		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 
-func (api *API) build() http.Handler {
+func (api *API) build() *http.ServeMux {
 	settings := huma.DefaultConfig("Patchbay admin API", buildinfo.Version())
-	settings.Info.Description = "Reach it through the socket in the data folder, or over TCP with the admin token."
+	settings.Info.Description = "Reach it through the socket in the data folder, or over TCP with an admin token."
 	settings.OpenAPIPath, settings.DocsPath, settings.SchemasPath, settings.CreateHooks = Path+"/openapi", "", "", nil
 	settings.Formats = map[string]huma.Format{"application/json": strictJSON, "json": strictJSON}
 	settings.RejectUnknownQueryParameters = true
@@ -98,6 +113,7 @@ func (api *API) build() http.Handler {
 	r.flowRoutes()
 	r.auditRoutes()
 	r.consoleRoutes()
+	r.accessRoutes()
 	return mux
 }
 

@@ -141,8 +141,10 @@ func stream[In, Out any](r router, op huma.Operation, handle func(context.Contex
 			beginLines(w)
 			out := &lines[Out]{w: w, buffer: bufio.NewWriterSize(w, 32<<10)}
 			out.encoder = jsontext.NewEncoder(out.buffer, verbatim)
-			if err := handle(ctx, in, out); err != nil && ctx.Err() == nil {
-				r.admin.Log.Error("cannot read the audit journal", "error", err)
+			if err := handle(ctx, in, out); err != nil {
+				if ctx.Err() == nil {
+					r.admin.Log.Error("cannot read the audit journal", "error", err)
+				}
 				panic(http.ErrAbortHandler) // so that a cut reply cannot pass for a whole one
 			}
 			_ = out.buffer.Flush() // the reader has gone

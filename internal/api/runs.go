@@ -149,7 +149,10 @@ func (r router) runRoutes() {
 			}}, nil
 		default:
 		}
-		run, err := r.admin.Gateway.StartRun(gateway.RunRequest{AgentID: agent.ID, Actor: admin.Actor(ctx), Token: secret.New(in.Body.Token), Project: in.Body.Project})
+		who := admin.IdentityOf(ctx)
+		run, err := r.admin.Gateway.StartRun(gateway.RunRequest{
+			AgentID: agent.ID, Actor: who.Actor(), Holds: func() bool { return r.admin.Holds(who) }, Token: secret.New(in.Body.Token), Project: in.Body.Project,
+		})
 		return &huma.StreamResponse{Body: func(exchange huma.Context) {
 			request, w := humago.Unwrap(exchange)
 			r.holdRun(w, request, run, in.Body)

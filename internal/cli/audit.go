@@ -41,7 +41,7 @@ func (a *app) auditListCommand() *cobra.Command {
 			if query.Get("follow") == "true" && cmd.Context().Err() != nil {
 				return nil //nolint:nilerr // an interrupt is how following ends
 			} else if query.Get("follow") == "true" && err == nil {
-				return errors.New("the gateway has stopped")
+				return errors.New("the gateway has stopped, or the admin token has ended")
 			}
 			return err
 		},

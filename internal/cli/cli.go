@@ -74,7 +74,7 @@ func (a *app) root() *cobra.Command {
 		a.grantCommand(), a.revokeCommand(), a.callCommand(), a.auditCommand(), a.doctorCommand(),
 		a.templateCommand(), a.presetCommand(), a.exportCommand(), a.applyCommand(), a.validateCommand(), a.pauseCommand(), a.resumeCommand())
 	root.AddCommand(a.connectCommand(), a.disconnectCommand(), a.importCommand(), a.setupCommand())
-	root.AddCommand(a.consoleCommand())
+	root.AddCommand(a.consoleCommand(), a.adminTokenCommand())
 	return root
 }
 

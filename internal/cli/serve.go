@@ -38,7 +38,7 @@ func (a *app) serveCommand() *cobra.Command {
 Environment:
   PATCHBAY_HOME                 the data folder
   PATCHBAY_KEY                  the master key (32 bytes, base64), in place of the key file
-  PATCHBAY_ADMIN_TOKEN          allows administration over TCP, with this token
+  PATCHBAY_ADMIN_TOKEN          a first admin token, for a gateway whose machine has no shell
   PATCHBAY_ALLOW_PRIVATE_URLS   1 lets every server have a private or loopback URL`,
 		Example: "  patchbay serve\n  patchbay serve --listen 127.0.0.1:8000 --audit-args hash --audit-retention 90d\n" +
 			"  patchbay serve --listen :7433 --tls-cert tls.crt --tls-key tls.key",

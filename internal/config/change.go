@@ -20,6 +20,8 @@ type Change struct {
 	Catalogs  map[string]*Catalog // by server id
 	Grants    []*Grant
 	Rules     []*Rule
+	// AdminTokens belong to no layer, and alter no view.
+	AdminTokens []*AdminToken
 
 	// Definitions holds the tools that Grants pin, by pin, so that drift can be shown later.
 	Definitions map[string]mcp.Raw
@@ -58,6 +60,7 @@ func (s *Snapshot) Apply(change *Change) *Snapshot {
 	}
 	set(&b.paused, change.Paused)
 	set(&b.debugging, change.Debugging)
+	b.adminTokens = withAdminTokens(s.adminTokens, change.AdminTokens)
 	b.putFlows(change)
 	for _, template := range change.Templates {
 		b.putTemplate(template)

@@ -31,7 +31,7 @@ var (
 	// aboutSecret matches names such as --token-file, whose value only describes a credential.
 	aboutSecret = regexp.MustCompile(`(?i)^no[-_]|(by|com)pass$|(sort|partition|public)[-_]?keys?$|` +
 		`[-_](file|path|dir|env|var|name|type|mode|method|url|uri|endpoint|timeout|ttl|header)$|(max|num)[-_]?tokens$`)
-	vendorToken = regexp.MustCompile(`\b((?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[sr]k_(?:live|test)_|sk-|lin_api_|ntn_|pbt_)[\w-]{20,})`)
+	vendorToken = regexp.MustCompile(`\b((?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[sr]k_(?:live|test)_|sk-|lin_api_|ntn_|pb[at]_)[\w-]{20,})`)
 	pathSegment = regexp.MustCompile(`/([\w=+%-]{24,})`)
 	notInName   = regexp.MustCompile(`[^A-Z0-9]+`)
 )

@@ -17,6 +17,7 @@ type Snapshot struct {
 	debugging     bool
 	paused        bool
 	webhook       *Webhook
+	adminTokens   []*AdminToken
 	agents        table[*Agent] // by id
 	agentNames    table[*Agent] // by folded name
 	templates     table[*Template]

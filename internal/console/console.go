@@ -92,7 +92,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 	header.Set("Cache-Control", "no-store")
 	code, isLink := strings.CutPrefix(r.URL.Path, admin.SignInPath)
-	switch session := c.sessions.find(r); {
+	switch session, who := c.signedIn(r); {
 	case strings.HasPrefix(r.URL.Path, "/static/") && !strings.HasSuffix(r.URL.Path, "/"):
 		serveStatic(w, r)
 	case isLink && r.Method == http.MethodGet:
@@ -107,7 +107,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead && !session.sent(r, c.admin.URL):
 		answer(w, http.StatusForbidden, outcome{Error: "Nothing was changed. A change needs scripts, in the browser that opened the link from `patchbay console`."})
 	default:
-		c.routes().ServeHTTP(w, r.WithContext(admin.WithActor(r.Context(), actor)))
+		c.serveAs(who, w, r)
 	}
 }
 
@@ -239,6 +239,7 @@ func (c *Console) refuse(err error) (status int, result outcome) {
 	if refusal, ok := errors.AsType[*config.Error](err); ok {
 		status = cmp.Or(map[config.Fault]int{
 			config.FaultMissing: http.StatusNotFound, config.FaultStale: http.StatusPreconditionFailed, config.FaultUnreachable: http.StatusBadGateway,
+			config.FaultForbidden: http.StatusForbidden,
 		}[refusal.Fault], http.StatusBadRequest)
 		result.Field, result.Line = refusal.Field, lineOf(err)
 		if refusal.Fault == config.FaultStale {

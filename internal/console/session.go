@@ -6,16 +6,17 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
+	"patchbay/internal/admin"
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
 	"patchbay/internal/home"
 )
 
 const (
-	actor       = "admin:console"
 	sessionLife = 12 * time.Hour
 	keyHeader   = "Patchbay-Key"
 )
@@ -27,6 +28,7 @@ const (
 // it in storage that only this origin can read.
 type session struct {
 	key     string
+	tokenID string // of the admin whose link began it
 	expires time.Time
 }
 
@@ -63,7 +65,7 @@ func (s *sessions) find(r *http.Request) *session {
 	return nil
 }
 
-func (s *sessions) begin() (cookie, key string) {
+func (s *sessions) begin(who admin.Identity) (cookie, key string) {
 	cookie, key = rand.Text()+rand.Text(), rand.Text()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -71,7 +73,7 @@ func (s *sessions) begin() (cookie, key string) {
 		s.byHash = map[string]*session{}
 	}
 	maps.DeleteFunc(s.byHash, func(_ string, old *session) bool { return time.Now().After(old.expires) })
-	s.byHash[config.HashToken(cookie)] = &session{key, time.Now().Add(sessionLife)}
+	s.byHash[config.HashToken(cookie)] = &session{key, who.TokenID, time.Now().Add(sessionLife)}
 	return cookie, key
 }
 
@@ -83,15 +85,44 @@ func (s *sessions) end(r *http.Request) {
 	}
 }
 
+// signedIn returns the session of a request and its admin, or nil if there is none or its admin's token has ended.
+func (c *Console) signedIn(r *http.Request) (*session, admin.Identity) {
+	if found := c.sessions.find(r); found != nil {
+		if who, holds := c.admin.Holder(found.tokenID); holds {
+			return found, who
+		}
+	}
+	return nil, admin.Identity{}
+}
+
+// serveAs serves a signed-in admin. A read-only one is refused every POST that is not named here.
+func (c *Console) serveAs(who admin.Identity, w http.ResponseWriter, r *http.Request) {
+	ctx, release := c.admin.As(r.Context(), who)
+	defer release()
+	if r = r.WithContext(ctx); who.ReadOnly {
+		switch _, route := c.routes().Handler(r); {
+		case route == "GET /oauth": // it shows the link of a sign-in under way, which anyone could complete
+			c.page(func(*visit) (view, error) { return view{}, c.admin.RefuseReadOnly(who, route) })(w, r)
+			return
+		case !strings.HasPrefix(route, "GET ") && route != "POST /signout" && route != "POST /audit/verify":
+			status, refusal := c.refuse(c.admin.RefuseReadOnly(who, route))
+			answer(w, status, refusal)
+			return
+		}
+	}
+	c.routes().ServeHTTP(w, r)
+}
+
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request, code string) {
-	if !c.admin.UseSignIn(code) {
+	who, ok := c.admin.UseSignIn(code)
+	if !ok {
 		render(w, r, http.StatusUnauthorized, signInPage("That link has expired, or has been used."))
 		return
 	}
 	// A full disk does not keep the admin out: the overview is where it shows.
-	_ = c.admin.Journal.Record(&audit.Intent{Event: "console.signin", Actor: actor}, audit.Result{Outcome: audit.OK})
+	_ = c.admin.Journal.Record(&audit.Intent{Event: "console.signin", Actor: who.Actor()}, audit.Result{Outcome: audit.OK})
 	c.sessions.end(r)
-	cookie, key := c.sessions.begin()
+	cookie, key := c.sessions.begin(who)
 	// Lax, since a link that is clicked in a web terminal arrives from another site. No GET changes anything.
 	http.SetCookie(w, &http.Cookie{
 		Name: cookieName(r), Value: cookie, Path: "/", MaxAge: int(sessionLife.Seconds()), HttpOnly: true, Secure: c.admin.IsPublic(), SameSite: http.SameSiteLaxMode,

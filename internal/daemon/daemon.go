@@ -39,7 +39,7 @@ type Options struct {
 	TLSKey       string
 	PublicURL    string       // at which other machines reach it
 	MasterKey    secret.Value // in base64; empty for the key file
-	AdminToken   secret.Value // empty to allow administration only through the socket
+	AdminToken   secret.Value // a first admin token, which is not stored; may be empty
 	MaxServers   int
 	Arguments    gateway.ArgumentMode
 	Retention    time.Duration
@@ -95,6 +95,7 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 
 	administration := admin.New(admin.Options{Store: db, Journal: journal, MaxServers: options.MaxServers, SyncInterval: options.SyncInterval, Log: options.Log})
 	administration.Runner = &flow.Runner{Runs: db, Journal: journal, Arguments: options.Arguments == gateway.ArgumentsFull, Log: options.Log}
+	administration.FirstToken = admin.FirstToken(options.AdminToken, db.Keys.Handles)
 	administration.AllowPrivate = options.Upstream.AllowPrivate
 	logins := &oauth.Keeper{Vault: administration, AllowPrivate: options.Upstream.AllowPrivate}
 	defer logins.Close()
@@ -107,7 +108,7 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 	})
 	administration.RestoreSkills()
 	return serve(ctx, options, administration, port, socket, func() {
-		ready(port.bound(), url, func() string { return url + administration.NewSignIn().Path })
+		ready(port.bound(), url, func() string { return url + administration.NewSignIn(ctx).Path })
 	})
 }
 
@@ -118,8 +119,8 @@ func serve(ctx context.Context, options Options, administration *admin.Admin, po
 	administration.Closing = ctx.Done()
 	agents, admins := endpoint.New(g, administration.Store.Keys.Handles), api.New(ctx, administration, stop)
 	servers := map[net.Listener]*http.Server{
-		port:   newServer(options.Log, &router{port, admins.ServeCallback, administration.Journal, agents, admins.Handler(byToken(options.AdminToken)), admins.AgentHandler(), console.New(administration)}),
-		socket: newServer(options.Log, withProfiles(admins.Handler(bySocket))),
+		port:   newServer(options.Log, &router{port, admins.ServeCallback, administration.Journal, agents, admins.Handler(byToken(administration)), admins.AgentHandler(), console.New(administration)}),
+		socket: newServer(options.Log, withProfiles(admins.Handler(bySocket(administration)))),
 	}
 	var running sync.WaitGroup
 	failed := make(chan error, len(servers))

@@ -1,9 +1,6 @@
 package daemon
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/pprof"
@@ -14,8 +11,6 @@ import (
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
 	"patchbay/internal/endpoint"
-	"patchbay/internal/home"
-	"patchbay/internal/secret"
 )
 
 // A router serves the TCP port. It matches prefixes itself, so that no path is cleaned or redirected before authentication.
@@ -64,28 +59,17 @@ func within(path, prefix string) bool {
 	return ok && (rest == "" || rest[0] == '/')
 }
 
-var errAgentToken = errors.New("an agent's token administers nothing")
-
-// bySocket admits whoever can open the socket, which the data folder's mode decides.
-func bySocket(r *http.Request) (string, error) {
-	if strings.HasPrefix(api.Bearer(r), config.TokenPrefix) {
-		return "", errAgentToken
+// bySocket admits whoever can open the socket, which the data folder's mode decides. One who sends a token has only its right.
+func bySocket(a *admin.Admin) api.Authenticator {
+	return func(r *http.Request) (admin.Identity, error) {
+		if sent := api.Bearer(r); sent != "" {
+			return a.Authenticate(sent)
+		}
+		return admin.Identity{Name: config.AdminSocket}, nil
 	}
-	return "admin:socket", nil
 }
 
-// byToken admits the holder of the admin token, and nobody if there is none.
-func byToken(token secret.Value) api.Authenticator {
-	want := sha256.Sum256([]byte(token.Reveal()))
-	return func(r *http.Request) (string, error) {
-		sent := api.Bearer(r)
-		switch got := sha256.Sum256([]byte(sent)); {
-		case sent != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1:
-			return "admin:token", nil
-		case strings.HasPrefix(sent, config.TokenPrefix):
-			return "", errAgentToken
-		}
-		return "", errors.New("send the admin token that the gateway was started with in " + home.EnvAdminToken +
-			" as `Authorization: Bearer TOKEN`, or use the socket in its data folder")
-	}
+// byToken admits the holders of admin tokens.
+func byToken(a *admin.Admin) api.Authenticator {
+	return func(r *http.Request) (admin.Identity, error) { return a.Authenticate(api.Bearer(r)) }
 }

@@ -34,13 +34,13 @@ type Options struct {
 
 // A Gateway serves agents from the latest snapshot, and never touches the database.
 type Gateway struct {
-	options     Options
-	pool        *upstream.Pool
-	snapshot    atomic.Pointer[config.Snapshot]
-	agents      sync.Map // id to *agentState
-	runs        runs
-	approvals   approval.Queue
-	lastRefusal atomic.Int64 // when a bad token last went on record, in Unix seconds
+	options   Options
+	pool      *upstream.Pool
+	snapshot  atomic.Pointer[config.Snapshot]
+	agents    sync.Map // id to *agentState
+	runs      runs
+	approvals approval.Queue
+	refusals  sync.Map // by event and actor, when a refused token last went on record, in Unix seconds
 }
 
 // An agentState is what the gateway holds for an agent that has used it.

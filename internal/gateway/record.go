@@ -29,13 +29,15 @@ const (
 	maxRecordedText      = 512
 )
 
-var agentToken = regexp.MustCompile(config.TokenPrefix + `[a-z2-7]{16,}`)
+const tokenStart = "(?:" + config.TokenPrefix + "|" + config.AdminTokenPrefix + ")"
+
+var anyToken = regexp.MustCompile(tokenStart + `[a-z2-7]{16,}`)
 
 func withoutTokens(text []byte) []byte {
-	if !bytes.Contains(text, []byte(config.TokenPrefix)) {
+	if !bytes.Contains(text, []byte(config.TokenPrefix)) && !bytes.Contains(text, []byte(config.AdminTokenPrefix)) {
 		return text
 	}
-	return agentToken.ReplaceAllLiteral(text, []byte(secret.Redacted))
+	return anyToken.ReplaceAllLiteral(text, []byte(secret.Redacted))
 }
 
 func (c *call) intent(event string) audit.Intent {
@@ -74,7 +76,7 @@ func CutArguments(arguments mcp.Raw) (kept mcp.Raw, cut bool) {
 func (c *call) describe(text string) string { return scrubText(c.snapshot.Values(), text) }
 
 func scrubText(scrubber *secret.Scrubber, text string) string {
-	if text = scrubber.Text(text); strings.Contains(text, config.TokenPrefix) {
+	if text = scrubber.Text(text); strings.Contains(text, config.TokenPrefix) || strings.Contains(text, config.AdminTokenPrefix) {
 		text = string(withoutTokens([]byte(text)))
 	}
 	if len(text) > maxRecordedText {

@@ -22,6 +22,7 @@ type Run struct {
 	Token   *config.Token
 	project config.Project
 	parent  *config.Token // that it was started with; nil if an admin did
+	holds   func() bool
 	life    context.Context
 	end     context.CancelFunc
 	cached  atomic.Pointer[cachedView]
@@ -57,6 +58,7 @@ type RunRequest struct {
 	AgentID string
 	Actor   string
 	Parent  *config.Token // nil for an admin
+	Holds   func() bool   // for an admin, reports whether they still are one
 	Token   secret.Value  // chosen by the launcher
 	Project string
 }
@@ -68,7 +70,7 @@ func (g *Gateway) StartRun(request RunRequest) (*Run, error) {
 	if !config.IsToken(text) || snapshot.Token(hash) != nil || agent == nil {
 		return nil, config.Invalid("token", "must be %s and 52 new random characters of a-z and 2-7", config.TokenPrefix)
 	}
-	run := &Run{Token: config.RunToken(agent.ID, hash, time.Now()), parent: request.Parent, project: config.Project{Named: request.Parent != nil}}
+	run := &Run{Token: config.RunToken(agent.ID, hash, time.Now()), parent: request.Parent, holds: request.Holds, project: config.Project{Named: request.Parent != nil}}
 	if filepath.IsAbs(request.Project) {
 		run.project.Dir, _ = filepath.EvalSymlinks(request.Project) // the view says what comes of a folder that is not there
 	}

@@ -26,11 +26,17 @@ func (g *Gateway) Authenticate(text string) (*config.Token, error) {
 		intent.Actor, intent.AgentID, intent.Agent = token.ID, token.AgentID, snapshot.AgentByID(token.AgentID).Name
 		problem = "the token is " + state
 	}
-	// At most once a second, or anyone who reaches the port could fill the disk.
-	if now := time.Now().Unix(); g.lastRefusal.Swap(now) != now {
+	g.RecordRefusal(intent, problem)
+	return nil, errors.New(problem)
+}
+
+// RecordRefusal puts a refused token on record: at most once a second for each event and actor, or anyone who
+// reaches the port could fill the disk. Both must be the gateway's own text.
+func (g *Gateway) RecordRefusal(intent audit.Intent, problem string) {
+	now := time.Now().Unix()
+	if last, _ := g.refusals.Swap([2]string{intent.Event, intent.Actor}, now); last != now {
 		_ = g.options.Journal.Record(&intent, audit.Result{Outcome: audit.Denied, Detail: problem}) // it is refused either way
 	}
-	return nil, errors.New(problem)
 }
 
 // Active reports whether a token that was authenticated still works. A run's needs the one that started it to.
@@ -39,7 +45,7 @@ func (g *Gateway) Active(token *config.Token) bool {
 	if id := token.Tenant().RunID; id != "" {
 		run := g.Run(id)
 		if run == nil || run.parent == nil {
-			return run != nil && snapshot.AgentByID(token.AgentID) != nil
+			return run != nil && snapshot.AgentByID(token.AgentID) != nil && (run.holds == nil || run.holds())
 		}
 		token = run.parent
 	}

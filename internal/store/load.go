@@ -13,7 +13,7 @@ import (
 // Load reads the whole configuration.
 func (s *Store) Load(ctx context.Context) (*config.Snapshot, error) {
 	l := loader{Store: s, servers: map[string]*config.Server{}, change: config.Change{Catalogs: map[string]*config.Catalog{}}}
-	for _, load := range []func(context.Context) error{l.loadPause, l.loadFlows, l.loadTemplates, l.loadAgents, l.loadTokens, l.loadServers, l.loadVariables, l.loadCatalogs, l.loadGrants, l.loadRules, l.loadWebhook} {
+	for _, load := range []func(context.Context) error{l.loadPause, l.loadFlows, l.loadTemplates, l.loadAgents, l.loadTokens, l.loadServers, l.loadVariables, l.loadCatalogs, l.loadGrants, l.loadRules, l.loadWebhook, l.loadAdminTokens} {
 		if err := load(ctx); err != nil {
 			return nil, fmt.Errorf("reading the store: %w", err)
 		}

@@ -30,6 +30,7 @@ func (s *Store) Save(ctx context.Context, change *config.Change) error {
 		}
 		w.saveFlows(change)
 		w.saveRules(change)
+		w.saveAdminTokens(change)
 		s.saveWebhook(w, change.Webhook)
 		if change.Paused != nil {
 			if w.exec(`DELETE FROM pause`); *change.Paused {
