@@ -44,7 +44,7 @@ linters:
           allow: [patchbay/internal/secret, patchbay/internal/mcp, patchbay/internal/expr, patchbay/internal/buildinfo]
           deny: [{ pkg: patchbay/, desc: imports point down }]
         approval:
-          files: ["**/internal/{approval,webhook}/*.go", "!$test"]
+          files: ["**/internal/{approval,webhook,trust}/*.go", "!$test"]
           list-mode: lax
           allow: [patchbay/internal/mcp, patchbay/internal/config, patchbay/internal/netguard]
           deny: [{ pkg: patchbay/, desc: imports point down }]

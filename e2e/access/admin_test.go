@@ -146,8 +146,7 @@ func TestRevokingEndsWhatATokenHasBegun(t *testing.T) {
 
 	g.Run("admin-token", "revoke", "ops")
 	harness.Equal(t, "the session, the run and the link", append(statuses(), status(g, http.MethodGet, unused, "")), []int{401, 401, 401})
-	harness.Eventually(t, "both are told", func() bool {
-		return strings.Contains(run.Output.String(), "the admin token is revoked") && strings.Contains(follow.Output.String(), "the admin token has ended")
-	})
+	harness.Eventually(t, "the run is told", func() bool { return strings.Contains(run.Output.String(), "the admin token is revoked") })
+	harness.Eventually(t, "following ends", func() bool { return strings.Contains(follow.Output.String(), "the admin token has ended") })
 	harness.Contains(t, fmt.Sprint(harness.Summaries(g.Audit(), "event", "actor")), "console.signin admin:ops", "gateway.resume admin:ops", "run.start admin:ops")
 }

@@ -44,6 +44,7 @@ type AgentDetail struct {
 	Instructions string          `json:"instructions,omitzero" doc:"Those of its template, and then its own."`
 	ProjectDirs  []string        `json:"projectDirs"`
 	Origins      []config.Origin `json:"origins" doc:"What its scripts and flows may call through the HTTP connector."`
+	Trusts       []TrustInfo     `json:"trusts" doc:"Whose OIDC tokens may act as it."`
 	Servers      []OfferInfo     `json:"servers" doc:"By key, with those that are disabled or have no grant."`
 	Notes        Notes           `json:"notes,omitempty"`
 }
@@ -55,7 +56,10 @@ func (a *Admin) Agent(name string) (AgentDetail, error) {
 	if err != nil {
 		return AgentDetail{}, err
 	}
-	return AgentDetail{AgentInfo: describeAgent(s, agent), Instructions: s.Instructions(agent), ProjectDirs: agent.ProjectDirs, Origins: agent.Origins, Servers: a.describeView(s, agent.Layer())}, nil
+	return AgentDetail{
+		AgentInfo: describeAgent(s, agent), Instructions: s.Instructions(agent), ProjectDirs: agent.ProjectDirs, Origins: agent.Origins,
+		Trusts: describeTrusts(agent), Servers: a.describeView(s, agent.Layer()),
+	}, nil
 }
 
 // An AgentRequest asks for a new agent, with a first token.

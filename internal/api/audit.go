@@ -79,7 +79,9 @@ func (r router) listAudit(ctx context.Context, in *auditQuery, out *lines[audit.
 			if err == nil {
 				err = out.send(entry)
 			}
-			if err != nil {
+			if err != nil && in.Follow && ctx.Err() != nil {
+				return nil //nolint:nilerr // that is how following ends
+			} else if err != nil {
 				return err
 			}
 		}

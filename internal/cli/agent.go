@@ -50,7 +50,7 @@ func (a *app) agentCommand() *cobra.Command {
 		return a.printYAML(profile, "# A Patchbay agent. `patchbay agent import FILE` makes one like it.\n")
 	})
 	return group("agent", "Add, change, show and share agents",
-		a.agentAddCommand(), a.agentEditCommand(), list, view, remove, a.agentSkillsCommand(), export, a.agentImportCommand())
+		a.agentAddCommand(), a.agentEditCommand(), list, view, remove, a.agentSkillsCommand(), export, a.agentImportCommand(), a.agentTrustCommand())
 }
 
 // newAgent returns a command that makes the agent which read describes.
@@ -185,6 +185,9 @@ func describeAgent(agent admin.AgentDetail) {
 	}
 	if len(agent.ProjectDirs) > 0 {
 		say("A run with its token may have its project in: %s", strings.Join(agent.ProjectDirs, ", "))
+	}
+	for _, trust := range agent.Trusts {
+		say("It trusts OIDC tokens (%s): %s", trust.ID, trust.Trust)
 	}
 	sayAll(agent.Notes)
 	describeView(agent.Instructions, agent.Servers)

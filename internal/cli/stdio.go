@@ -34,6 +34,9 @@ The local gateway is started if none is running; PATCHBAY_URL names another.`,
 			}
 			options := launchOptions("")
 			options.Gateway.Token = secret.New(token)
+			if info, err := os.Stat(tokenFile); err == nil && info.Mode().IsRegular() {
+				options.Gateway.TokenFile = tokenFile
+			}
 			run, err := launch.Start(cmd.Context(), options)
 			if err != nil {
 				return err

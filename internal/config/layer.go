@@ -60,6 +60,7 @@ type Agent struct {
 	Instructions string   // for its model, after those of its template
 	ProjectDirs  []string // inside which a run that is started with its token may name its folder
 	Origins      []Origin // that its scripts and flows may call through Web
+	Trusts       []Trust  // whose OIDC tokens may act as it
 	Paused       bool
 	Created      time.Time
 }
@@ -197,6 +198,9 @@ func (s *Snapshot) CheckAgent(agent *Agent) (err error) {
 		return Invalid("name", "there is already an agent named %q; choose another name", other.Name)
 	}
 	if agent.Origins, err = checkOrigins(agent.Origins); err != nil {
+		return err
+	}
+	if agent.Trusts, err = checkTrusts(agent.Trusts); err != nil {
 		return err
 	}
 	for _, dir := range agent.ProjectDirs {

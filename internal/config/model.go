@@ -36,6 +36,7 @@ type Token struct {
 	Created   time.Time
 	Expires   time.Time // zero for never
 	Revoked   time.Time // zero while it is not
+	Claims    *Claims   // of an OIDC token, which is not stored; nil for any other
 }
 
 // NewToken returns a token for an agent, and the text to hand out once.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"maps"
@@ -70,14 +71,10 @@ func (t *Target) check(enabled bool) error {
 		return Invalid("protocol", "must be auto, legacy, modern or one of %s", strings.Join(mcp.Revisions, ", "))
 	case t.CA != "" && t.Command != "":
 		return Invalid("ca", "applies only to a server with a URL")
-	case strings.Contains(t.CA, "PRIVATE KEY"):
-		return Invalid("ca", "holds a private key; give only the certificates")
-	case t.CA != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(t.CA)):
-		return Invalid("ca", "holds no certificate in PEM form")
 	case t.URL != "":
-		return checkURL(t.URL)
+		return cmp.Or(checkCA(t.CA), checkURL(t.URL))
 	}
-	return nil
+	return checkCA(t.CA)
 }
 
 func checkText(field, text string) error {
@@ -93,6 +90,16 @@ func checkText(field, text string) error {
 }
 
 // checkURL never repeats the URL, which may still hold a credential.
+func checkCA(text string) error {
+	switch {
+	case strings.Contains(text, "PRIVATE KEY"):
+		return Invalid("ca", "holds a private key; give only the certificates")
+	case text != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(text)):
+		return Invalid("ca", "holds no certificate in PEM form")
+	}
+	return nil
+}
+
 func checkURL(text string) error {
 	_, rest, _ := strings.Cut(text, "://")
 	authority := rest[:strings.IndexAny(rest+"/", "/?#")]

@@ -24,6 +24,7 @@ import (
 	"patchbay/internal/home"
 	"patchbay/internal/oauth"
 	"patchbay/internal/secret"
+	"patchbay/internal/trust"
 	"patchbay/internal/upstream"
 )
 
@@ -104,6 +105,7 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 	own.web.AllowPrivate = options.Upstream.AllowPrivate
 	administration.Gateway = gateway.New(snapshot, gateway.Options{
 		Journal: journal, Handles: db.Keys.Handles, Arguments: options.Arguments, Upstream: options.Upstream,
+		Trusts: &trust.Verifier{AllowPrivate: options.Upstream.AllowPrivate, Log: options.Log},
 		Listed: administration.Listed, Builtin: own.call, ApprovalTimeout: options.ApprovalTimeout,
 	})
 	administration.RestoreSkills()

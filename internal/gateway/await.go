@@ -107,7 +107,7 @@ func (c *call) unapproved(reason string) *Refusal {
 	}
 }
 
-var wholeToken = regexp.MustCompile(tokenStart + `[a-z2-7]{52}`)
+var wholeToken = regexp.MustCompile(tokenStart + `[a-z2-7]{52}|` + oidcToken)
 
 // shownArguments returns the arguments for a person. Unlike in a record, what merely looks like a
 // token stays, or an agent could hide any text from the one who approves.
@@ -117,7 +117,7 @@ func (c *call) shownArguments() mcp.Raw {
 		return arguments
 	}
 	return wholeToken.ReplaceAllFunc(arguments, func(text []byte) []byte {
-		if hash := config.HashToken(string(text)); c.snapshot.Token(hash) != nil || c.snapshot.AdminToken(hash) != nil || c.Run(config.RunID(hash)) != nil {
+		if hash := config.HashToken(string(text)); c.snapshot.Token(hash) != nil || c.snapshot.AdminToken(hash) != nil || c.Trusts().Knows(hash) || c.Run(config.RunID(hash)) != nil {
 			return []byte(secret.Redacted)
 		}
 		return text

@@ -15,6 +15,7 @@ import (
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
 	"patchbay/internal/secret"
+	"patchbay/internal/trust"
 	"patchbay/internal/upstream"
 )
 
@@ -24,6 +25,7 @@ type Options struct {
 	Handles   secret.Key // signs task ids, cursors and request state
 	Arguments ArgumentMode
 	Upstream  upstream.Options
+	Trusts    *trust.Verifier
 	// ApprovalTimeout is how long a call waits for a person. Zero means the default.
 	ApprovalTimeout time.Duration
 	// Builtin runs a tool of a server that is a part of the gateway.

@@ -29,12 +29,16 @@ const (
 	maxRecordedText      = 512
 )
 
-const tokenStart = "(?:" + config.TokenPrefix + "|" + config.AdminTokenPrefix + ")"
+// The forms of the tokens that open the gateway: its own, and an OIDC issuer's.
+const (
+	tokenStart = "(?:" + config.TokenPrefix + "|" + config.AdminTokenPrefix + ")"
+	oidcToken  = `eyJ[\w-]+\.eyJ[\w-]+\.[\w-]{64,}`
+)
 
-var anyToken = regexp.MustCompile(tokenStart + `[a-z2-7]{16,}`)
+var anyToken = regexp.MustCompile(tokenStart + `[a-z2-7]{16,}|` + oidcToken)
 
 func withoutTokens(text []byte) []byte {
-	if !bytes.Contains(text, []byte(config.TokenPrefix)) && !bytes.Contains(text, []byte(config.AdminTokenPrefix)) {
+	if !bytes.Contains(text, []byte(config.TokenPrefix)) && !bytes.Contains(text, []byte(config.AdminTokenPrefix)) && !bytes.Contains(text, []byte(".eyJ")) {
 		return text
 	}
 	return anyToken.ReplaceAllLiteral(text, []byte(secret.Redacted))
@@ -76,7 +80,7 @@ func CutArguments(arguments mcp.Raw) (kept mcp.Raw, cut bool) {
 func (c *call) describe(text string) string { return scrubText(c.snapshot.Values(), text) }
 
 func scrubText(scrubber *secret.Scrubber, text string) string {
-	if text = scrubber.Text(text); strings.Contains(text, config.TokenPrefix) || strings.Contains(text, config.AdminTokenPrefix) {
+	if text = scrubber.Text(text); strings.Contains(text, "pb") || strings.Contains(text, ".eyJ") {
 		text = string(withoutTokens([]byte(text)))
 	}
 	if len(text) > maxRecordedText {

@@ -70,7 +70,7 @@ func (g *Gateway) StartRun(request RunRequest) (*Run, error) {
 	if !config.IsToken(text) || snapshot.Token(hash) != nil || agent == nil {
 		return nil, config.Invalid("token", "must be %s and 52 new random characters of a-z and 2-7", config.TokenPrefix)
 	}
-	run := &Run{Token: config.RunToken(agent.ID, hash, time.Now()), parent: request.Parent, holds: request.Holds, project: config.Project{Named: request.Parent != nil}}
+	run := &Run{Token: config.RunToken(agent.ID, hash, time.Now()), parent: forRun(request.Parent), holds: request.Holds, project: config.Project{Named: request.Parent != nil}}
 	if filepath.IsAbs(request.Project) {
 		run.project.Dir, _ = filepath.EvalSymlinks(request.Project) // the view says what comes of a folder that is not there
 	}

@@ -6,7 +6,24 @@ import (
 
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
+	"patchbay/internal/trust"
 )
+
+// trustedRunLife is how long a run may go on that was begun with an OIDC token, since a job outlasts its token.
+const trustedRunLife = 12 * time.Hour
+
+// Trusts returns what verifies OIDC tokens.
+func (g *Gateway) Trusts() *trust.Verifier { return g.options.Trusts }
+
+// forRun returns the token that a run depends on, given the one that begins it, which may be nil.
+func forRun(token *config.Token) *config.Token {
+	if token == nil || token.Claims == nil || time.Until(token.Expires) > trustedRunLife {
+		return token
+	}
+	longer := *token
+	longer.Expires = time.Now().Add(trustedRunLife)
+	return &longer
+}
 
 // Authenticate returns the token with that text if it works now.
 func (g *Gateway) Authenticate(text string) (*config.Token, error) {
@@ -18,6 +35,15 @@ func (g *Gateway) Authenticate(text string) (*config.Token, error) {
 		}
 	}
 	intent, problem := audit.Intent{Event: "agent.authenticate"}, "the token is not known, or its run has ended"
+	if token == nil && trust.IsToken(text) {
+		token, err := g.options.Trusts.Verify(snapshot, text, hash)
+		if err != nil {
+			g.RecordRefusal(intent, scrubText(snapshot.Values(), err.Error()))
+		} else if !g.Active(token) { // fetching keys takes time, in which the trust may be removed
+			return nil, errors.New("the trust in the OIDC token has ended")
+		}
+		return token, err
+	}
 	if token != nil {
 		state := token.State(time.Now)
 		if state == config.TokenActive {
@@ -49,6 +75,10 @@ func (g *Gateway) Active(token *config.Token) bool {
 		}
 		token = run.parent
 	}
-	token = snapshot.Token(token.Hash)
+	if token.Claims == nil {
+		token = snapshot.Token(token.Hash)
+	} else if agent := snapshot.AgentByID(token.AgentID); agent == nil || !agent.Admits(token.Claims) {
+		return false
+	}
 	return token != nil && token.State(time.Now) == config.TokenActive
 }

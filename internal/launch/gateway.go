@@ -31,6 +31,7 @@ type Gateway struct {
 	Remote     bool         // the environment names its URL
 	Token      secret.Value // an agent's; with it, no admin's right is used
 	AdminToken secret.Value
+	TokenFile  string // from which Token is read anew for each announcement, since a pod's is renewed there; or ""
 }
 
 // FindGateway returns the gateway that the environment names.
@@ -63,6 +64,9 @@ func (g Gateway) begin(ctx context.Context, run api.RunRequest) (info api.RunInf
 	switch {
 	case g.Token.Reveal() != "":
 		path, token = api.AgentPrefix+"/runs", g.Token
+		if text, err := os.ReadFile(g.TokenFile); err == nil && len(bytes.TrimSpace(text)) > 0 {
+			token = secret.New(string(bytes.TrimSpace(text)))
+		}
 	case g.Remote && token.Reveal() == "":
 		return info, nil, fmt.Errorf("%s is set, so an agent's token is needed in %s; unset it to use the local gateway", home.EnvURL, home.EnvToken)
 	case strings.Trim(run.Agent, ".") == "":

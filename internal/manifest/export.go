@@ -27,6 +27,9 @@ func Export(s *config.Snapshot) *Manifest {
 		if len(a.ProjectDirs) > 0 {
 			agent.ProjectDirs = &a.ProjectDirs
 		}
+		if len(a.Trusts) > 0 {
+			agent.Trusts = &a.Trusts
+		}
 		if len(a.Origins) > 0 {
 			agent.HTTP = &a.Origins
 		}

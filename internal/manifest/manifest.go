@@ -42,6 +42,7 @@ type Agent struct {
 	Template     *yamlfile.Text   `json:"template,omitzero" yaml:"template,omitempty"`
 	Instructions *yamlfile.Text   `json:"instructions,omitzero" yaml:"instructions,omitempty" doc:"For its model, after those of its template."`
 	HTTP         *[]config.Origin `json:"http,omitzero" yaml:"http,omitempty" doc:"What its scripts and flows may call through the HTTP connector."`
+	Trusts       *[]config.Trust  `json:"trusts,omitzero" yaml:"trusts,omitempty" doc:"Whose OIDC tokens may act as it."`
 	ProjectDirs  *[]string        `json:"projectDirs,omitzero" yaml:"projectDirs,omitempty" doc:"The folders inside which a run that is started with its token may name its own."`
 	Layer        `yaml:",inline"`
 }

@@ -229,6 +229,11 @@ func (p *Plan) planAgents(m *Manifest, templates map[string]*config.Template) er
 		if wanted.HTTP != nil || p.options.Prune {
 			next.Origins = *cmp.Or(wanted.HTTP, new([]config.Origin))
 		}
+		if wanted.Trusts != nil || p.options.Prune {
+			next.Trusts = *cmp.Or(wanted.Trusts, new([]config.Trust))
+		} else if len(old.Trusts) > 0 {
+			p.step(Step{Action: Keep, Kind: kindValue, Path: path + ".trusts"})
+		}
 		if wanted.ProjectDirs != nil || p.options.Prune {
 			next.ProjectDirs = nil
 		}
@@ -242,6 +247,7 @@ func (p *Plan) planAgents(m *Manifest, templates map[string]*config.Template) er
 		d.field("template", p.before.Owner(config.Layer(old.TemplateID)), template.Name)
 		d.field("instructions", old.Instructions, next.Instructions)
 		d.field("http", DescribeOrigins(old.Origins), DescribeOrigins(next.Origins))
+		d.field("trusts", old.Trusts, next.Trusts)
 		d.field("projectDirs", old.ProjectDirs, next.ProjectDirs)
 		if p.layers[path+"."] = next.Layer(); absent != nil || d != nil {
 			p.Agents = append(p.Agents, &next)

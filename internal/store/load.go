@@ -45,16 +45,16 @@ func (l *loader) loadTemplates(ctx context.Context) error {
 
 func (l *loader) loadAgents(ctx context.Context) error {
 	var a config.Agent
-	var dirs, origins string
+	var dirs, origins, trusts string
 	var created int64
-	return l.each(ctx, `SELECT id, name, template_id, instructions, project_dirs, origins, paused, created FROM agents`, nil,
-		[]any{&a.ID, &a.Name, &a.TemplateID, &a.Instructions, &dirs, &origins, &a.Paused, &created}, func() error {
+	return l.each(ctx, `SELECT id, name, template_id, instructions, project_dirs, origins, trusts, paused, created FROM agents`, nil,
+		[]any{&a.ID, &a.Name, &a.TemplateID, &a.Instructions, &dirs, &origins, &trusts, &a.Paused, &created}, func() error {
 			a.Created = fromMicros(created)
 			agent := new(a)
-			if l.change.Agents = append(l.change.Agents, agent); dirs+origins == "[][]" {
+			if l.change.Agents = append(l.change.Agents, agent); dirs+origins+trusts == "[][][]" {
 				return nil
 			}
-			return errors.Join(json.Unmarshal([]byte(dirs), &agent.ProjectDirs), json.Unmarshal([]byte(origins), &agent.Origins))
+			return errors.Join(json.Unmarshal([]byte(dirs), &agent.ProjectDirs), json.Unmarshal([]byte(origins), &agent.Origins), json.Unmarshal([]byte(trusts), &agent.Trusts))
 		})
 }
 

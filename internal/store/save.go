@@ -43,10 +43,10 @@ func (s *Store) Save(ctx context.Context, change *config.Change) error {
 				t.ID, t.Name, t.Description, t.Instructions, toMicros(t.Created))
 		}
 		for _, a := range change.Agents {
-			w.exec(`INSERT INTO agents (id, name, template_id, instructions, project_dirs, origins, paused, created) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+			w.exec(`INSERT INTO agents (id, name, template_id, instructions, project_dirs, origins, trusts, paused, created) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 				ON CONFLICT (id) DO UPDATE SET name = excluded.name, template_id = excluded.template_id, instructions = excluded.instructions,
-				project_dirs = excluded.project_dirs, origins = excluded.origins, paused = excluded.paused`,
-				a.ID, a.Name, a.TemplateID, a.Instructions, string(w.encode(a.ProjectDirs)), string(w.encode(a.Origins)), a.Paused, toMicros(a.Created))
+				project_dirs = excluded.project_dirs, origins = excluded.origins, trusts = excluded.trusts, paused = excluded.paused`,
+				a.ID, a.Name, a.TemplateID, a.Instructions, string(w.encode(a.ProjectDirs)), string(w.encode(a.Origins)), string(w.encode(a.Trusts)), a.Paused, toMicros(a.Created))
 		}
 		for _, t := range change.Tokens {
 			w.exec(`INSERT INTO tokens (id, agent_id, name, hash, created, expires, revoked, skills_dir) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
