@@ -35,7 +35,7 @@ linters:
     depguard:
       rules:
         wire:
-          files: ["**/internal/{secret,mcp,expr,buildinfo,home}/*.go", "!$test"]
+          files: ["**/internal/{secret,mcp,expr,buildinfo,home,sandbox}/*.go", "!$test"]
           list-mode: lax
           deny: [{ pkg: patchbay/, desc: imports point down }]
         model:
@@ -70,6 +70,7 @@ linters:
             - patchbay/internal/netguard
             - patchbay/internal/bridge
             - patchbay/internal/oauth
+            - patchbay/internal/sandbox
           deny: [{ pkg: patchbay/, desc: imports point down }]
         gateway:
           files: ["**/internal/{gateway,endpoint,connector,shim}/*.go", "!$test"]

@@ -106,6 +106,8 @@ func TestProjectFolders(t *testing.T) {
 	withheld(asAgent(beside), "--project-dir")
 	withheld(asAgent(filepath.Join(allowed, "out")), "--project-dir")
 	rootedIn(hold(g, "dev", beside), beside)
+	rootedIn(hold(g, "dev", filepath.Dir(g.Home)), filepath.Dir(g.Home))
+	g.Run("server", "edit", "rooted", "--unconfined")
 	withheld(hold(g, "dev", filepath.Dir(g.Home)), "data folder")
 
 	g.Stop(syscall.SIGTERM)

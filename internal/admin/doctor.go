@@ -13,6 +13,7 @@ import (
 	"patchbay/internal/buildinfo"
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
+	"patchbay/internal/sandbox"
 	"patchbay/internal/upstream"
 )
 
@@ -25,7 +26,26 @@ type Checkup struct {
 	Version      string      `json:"version"`
 	Recording    bool        `json:"recording" doc:"The last record could be written."`
 	JournalBytes int64       `json:"journalBytes"`
+	Confinement  Confinement `json:"confinement"`
 	Servers      []Diagnosis `json:"servers"`
+}
+
+// A Confinement is what this machine gives a command by default.
+type Confinement struct {
+	sandbox.Support
+	Summary         string   `json:"summary"`
+	Gaps            []string `json:"gaps,omitempty"`
+	AppArmorProfile string   `json:"apparmorProfile,omitzero" doc:"Allows user namespaces, if it is AppArmor that denies them."`
+}
+
+func (a *Admin) confinement() Confinement {
+	confiner := a.Gateway.Pool().Confiner()
+	effect := confiner.Effect(sandbox.Policy{})
+	c := Confinement{Support: confiner.Support, Summary: effect.Summary, Gaps: effect.Gaps}
+	if c.Denied != "" {
+		c.AppArmorProfile = sandbox.AppArmorProfile()
+	}
+	return c
 }
 
 // A Diagnosis is the outcome of reaching one server anew.
@@ -34,13 +54,15 @@ type Diagnosis struct {
 	Key string `json:"key"`
 	Place
 	OK        bool           `json:"ok"`
-	Step      upstream.Step  `json:"step,omitzero" enum:"command,DNS,connection,TLS,credentials,handshake,listing" doc:"The one that fails."`
+	Step      upstream.Step  `json:"step,omitzero" enum:"command,confinement,DNS,connection,TLS,credentials,handshake,listing" doc:"The one that fails."`
 	Cause     string         `json:"cause,omitzero"`
 	Evidence  string         `json:"evidence,omitzero" doc:"What the server wrote or sent, scrubbed."`
 	Cure      string         `json:"cure,omitzero"`
 	Tools     int            `json:"tools"`
 	Revisions []mcp.Revision `json:"revisions"`
 	Notes     Notes          `json:"notes,omitempty"`
+
+	Confinement *sandbox.Effect `json:"confinement,omitzero"`
 }
 
 // Doctor tries the servers that a reference names, and saves nothing. With no key that is every enabled
@@ -67,7 +89,7 @@ func (a *Admin) Doctor(ctx context.Context, ref Ref) (Checkup, error) {
 	if ref.Key != "" && len(servers) == 0 {
 		return Checkup{}, missingServer(s, layer, ref.Key)
 	}
-	report := Checkup{Version: buildinfo.Version(), Recording: a.Journal.Writable(), Servers: make([]Diagnosis, len(servers))}
+	report := Checkup{Version: buildinfo.Version(), Recording: a.Journal.Writable(), Confinement: a.confinement(), Servers: make([]Diagnosis, len(servers))}
 	if report.JournalBytes, err = a.Journal.Size(); err != nil {
 		return Checkup{}, err
 	}
@@ -88,7 +110,7 @@ func (a *Admin) Doctor(ctx context.Context, ref Ref) (Checkup, error) {
 func (a *Admin) diagnose(ctx context.Context, s *config.Snapshot, server *config.Server) Diagnosis {
 	bounded, cancel := context.WithTimeout(ctx, doctorPatience)
 	defer cancel()
-	d := Diagnosis{ID: server.ID, Key: server.Key, Place: placeOf(s, server.Layer)}
+	d := Diagnosis{ID: server.ID, Key: server.Key, Place: placeOf(s, server.Layer), Confinement: a.Gateway.Pool().Confinement(server)}
 	catalog, failure := a.Gateway.Pool().Probe(bounded, server)
 	// It says nothing of a definition that was edited meanwhile.
 	if now := a.Gateway.Snapshot().ServerByID(server.ID); ctx.Err() == nil && s.Catalog(server.ID).Exists() && now != nil && now.SameProcess(server) {
@@ -116,6 +138,12 @@ func cure(server *config.Server, failure *upstream.Failure) string {
 		return "Check that the file is executable, and that any interpreter it names is installed."
 	case step == upstream.StepCommand:
 		return "Install the command, or give its full path after --."
+	case step == upstream.StepConfinement:
+		return "Mend the cause, or ask for less with --sandbox=false or --no-network=false."
+	case server.NoNetwork && strings.Contains(failure.Evidence, "ENOTCACHED"):
+		return "It cannot download itself with no network. Start it once without --no-network, and then turn that on."
+	case server.Sandbox && step == upstream.StepHandshake:
+		return "If it was denied a file that it needs, give that folder with --read or --write."
 	case step == upstream.StepDNS:
 		return "Check the host name in --url, and that this machine can resolve it."
 	case strings.Contains(failure.Cause, "another origin"):

@@ -7,6 +7,7 @@ import (
 
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
+	"patchbay/internal/sandbox"
 )
 
 // States of a server.
@@ -41,7 +42,8 @@ type Definition struct {
 	SignedIn     bool            `json:"signedIn,omitzero" doc:"It holds OAuth tokens."`
 	Scope        string          `json:"scope,omitzero" enum:"agent,shared"`
 	Project      string          `json:"project,omitzero" doc:"What {{project}} stands for outside a run."`
-	Version      int64           `json:"version" doc:"Counts saves. Send it as If-Match to guard an edit."`
+	config.Limits
+	Version int64 `json:"version" doc:"Counts saves. Send it as If-Match to guard an edit."`
 }
 
 // project is the one way in which a server's definition leaves the gateway.
@@ -51,7 +53,7 @@ func project(s *config.Snapshot, server *config.Server) Definition {
 		ID: server.ID, Key: server.Key, Name: server.Name, Enabled: server.Enabled, Command: scrub(server.Command), URL: scrub(server.URL),
 		Dir: server.Dir, PassEnv: server.PassEnv, AllowPrivate: server.AllowPrivate, AllowRoots: server.AllowRoots,
 		HasCA: server.CA != "", Protocol: server.Protocol, Preset: server.Preset, Scope: server.Scope, Project: server.Project, Version: server.Version,
-		OAuth: server.OAuth, SignedIn: server.Login != nil,
+		OAuth: server.OAuth, SignedIn: server.Login != nil, Limits: server.Limits,
 	}
 	for _, arg := range server.Args {
 		d.Args = append(d.Args, scrub(arg))
@@ -98,12 +100,14 @@ type ServerInfo struct {
 	Layer string `json:"layer" enum:"global,template,agent"`
 	Place
 	Status
-	ToolCount int `json:"toolCount"`
+	ToolCount   int             `json:"toolCount"`
+	Confinement *sandbox.Effect `json:"confinement,omitzero" doc:"What is in force for its command on this machine."`
 }
 
 func (a *Admin) describeServer(s *config.Snapshot, server *config.Server) ServerInfo {
 	return ServerInfo{
 		project(s, server), server.Layer.Kind(), placeOf(s, server.Layer), a.status(s, server), len(s.Catalog(server.ID).Items[mcp.Tools.Field]),
+		a.Gateway.Pool().Confinement(server),
 	}
 }
 

@@ -43,6 +43,11 @@ func writeProblem(w http.ResponseWriter, p *Problem) {
 	_ = json.NewEncoder(w).Encode(p) // the reader has gone
 }
 
+// Forbid answers a request that no route may see.
+func Forbid(w http.ResponseWriter, cause error) {
+	writeProblem(w, newProblem(http.StatusForbidden, cause.Error()))
+}
+
 var faultStatus = map[config.Fault]int{
 	config.FaultInvalid:     http.StatusBadRequest,
 	config.FaultMissing:     http.StatusNotFound,

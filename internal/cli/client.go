@@ -21,6 +21,7 @@ import (
 
 	"patchbay/internal/api"
 	"patchbay/internal/home"
+	"patchbay/internal/sandbox"
 )
 
 // startPatience lets `patchbay serve &` and the next command follow each other in a script.
@@ -55,9 +56,14 @@ var connect = sync.OnceValues(func() (*client, error) {
 	}
 	c.base, c.token, transport.Proxy = "http://localhost", "", nil
 	c.absent = fmt.Sprintf("no gateway is running on the data folder %s; start one with `patchbay serve`", dir)
+	if sandbox.Inside() {
+		c.absent = fmt.Sprintf("the data folder %s shows no gateway; %v", dir, sandbox.ErrConfined)
+	}
 	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-			if conn, err := dir.Dial(ctx); err == nil || errors.Is(err, fs.ErrPermission) || time.Since(began) > startPatience {
+			if conn, err := dir.Dial(ctx); errors.Is(err, fs.ErrPermission) && sandbox.Inside() {
+				return nil, sandbox.ErrConfined
+			} else if err == nil || errors.Is(err, fs.ErrPermission) || time.Since(began) > startPatience {
 				return conn, err
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"patchbay/internal/admin"
+	"patchbay/internal/sandbox"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -36,6 +37,7 @@ func describeCheckup(checkup admin.Checkup) {
 		say("FAIL  gateway %s: its audit journal, of %s, cannot be written, so calls are refused", checkup.Version, byteSize(checkup.JournalBytes))
 		detail("cure", "Free some space on the disk of the data folder. `patchbay serve --audit-retention` bounds the journal.")
 	}
+	describeConfinement(checkup.Confinement)
 	for _, server := range checkup.Servers {
 		name := server.Key + server.Option()
 		if server.OK {
@@ -46,8 +48,35 @@ func describeCheckup(checkup admin.Checkup) {
 		detail("cause", server.Cause)
 		detail("evidence", server.Evidence)
 		detail("cure", server.Cure)
+		if server.Confinement != nil && server.Confinement.Summary != checkup.Confinement.Summary {
+			detail("reach", confinementText(server.Confinement, "\n"))
+		}
 		detail("note", strings.Join(server.Notes, "\n"))
 	}
+}
+
+// describeConfinement warns and does not fail, since servers work all the same.
+func describeConfinement(c admin.Confinement) {
+	verdict := "warn"
+	if c.Means == sandbox.Namespaces {
+		verdict = "ok"
+	}
+	say("%-5s confinement: by default a command is %s", verdict, c.Summary)
+	detail("gap", strings.Join(c.Gaps, "\n"))
+	if c.Denied != "" {
+		detail("cause", "User namespaces are denied: "+c.Denied+".")
+		detail("cure", `In a container, its seccomp profile must allow them. Under AppArmor, as on Ubuntu 24.04, save this as
+/etc/apparmor.d/patchbay, run `+"`sudo apparmor_parser -r /etc/apparmor.d/patchbay`"+`, and start the gateway again.`)
+		detail("profile", strings.TrimSpace(c.AppArmorProfile))
+	}
+}
+
+// confinementText joins an effect's sentences. It is "" for a server with no command.
+func confinementText(effect *sandbox.Effect, separator string) string {
+	if effect == nil {
+		return ""
+	}
+	return strings.Join(append([]string{effect.Summary + "."}, effect.Gaps...), separator)
 }
 
 // detail indents every line, so that what a server wrote cannot pass for a verdict.

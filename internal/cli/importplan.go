@@ -169,7 +169,7 @@ func isStored(ctx context.Context, draft *config.Server, stored admin.ServerDeta
 	layer := manifest.Layer{Servers: map[string]manifest.Server{stored.Key: {
 		Command: draft.Command, Args: draft.Args, Dir: draft.Dir, URL: draft.URL, Env: marks(config.Env), Headers: marks(config.Headers), Secrets: marks(config.Secrets),
 		Name: stored.Name, Enabled: &stored.Enabled, AllowPrivate: stored.AllowPrivate, AllowRoots: stored.AllowRoots,
-		PassEnv: stored.PassEnv, Protocol: stored.Protocol, Scope: stored.Scope,
+		PassEnv: stored.PassEnv, Protocol: stored.Protocol, Scope: stored.Scope, Limits: stored.Limits,
 	}}}
 	switch {
 	case stored.Agent != "":

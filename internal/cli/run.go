@@ -12,7 +12,7 @@ import (
 func (a *app) runCommand() *cobra.Command {
 	var approve bool
 	cmd := &cobra.Command{
-		Use: "run AGENT [--auto-approve] -- COMMAND [ARG]...", Short: "Run claude, codex, gemini, opencode or any command with an agent's tools",
+		Use: "run AGENT [--auto-approve] [--unconfined] -- COMMAND [ARG]...", Short: "Run claude, codex, gemini, opencode or any command with an agent's tools",
 		Long: `Run a command as an agent, with the working folder as its project. claude, codex, gemini and opencode get the
 agent's tools, skills and instructions for this run alone. Any command gets PATCHBAY_URL and PATCHBAY_TOKEN.
 The token and the run's servers end with the command, whose exit status is passed on.
@@ -21,24 +21,35 @@ The local gateway is started if none is running. For another, set PATCHBAY_URL, 
 		Example: "  patchbay run dev -- claude\n  patchbay run ci -- codex exec 'Triage the new issues'",
 		Args:    takesCommand, ValidArgsFunction: completeArgs(agentNames), DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return exited(launch.Command(cmd.Context(), launchOptions(args[0]), args[1:], approve))
+			return exited(launch.Command(cmd.Context(), commandOptions(cmd, args[0]), args[1:], approve))
 		},
 	}
 	cmd.Flags().BoolVar(&approve, "auto-approve", false, "allow the granted tools with no prompt, as in a headless run")
-	return cmd
+	return confinementFlag(cmd)
 }
 
 func (a *app) acpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "acp AGENT -- COMMAND [ARG]...", Short: "Stand between an editor and an ACP agent, and add an agent's tools",
+	return confinementFlag(&cobra.Command{
+		Use: "acp AGENT [--unconfined] -- COMMAND [ARG]...", Short: "Stand between an editor and an ACP agent, and add an agent's tools",
 		Long: `Run an agent of the Agent Client Protocol for the editor that starts this command. Each new or loaded
 conversation gets the agent's tools as the MCP server "patchbay". All else passes unchanged.`,
 		Example: "  patchbay acp dev -- claude-agent-acp\n  patchbay acp dev -- gemini --acp",
 		Args:    takesCommand, ValidArgsFunction: completeArgs(agentNames), DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return exited(launch.ACP(cmd.Context(), launchOptions(args[0]), args[1:]))
+			return exited(launch.ACP(cmd.Context(), commandOptions(cmd, args[0]), args[1:]))
 		},
-	}
+	})
+}
+
+func confinementFlag(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Bool("unconfined", false, "do not keep the command from the data folder, as one that needs sudo cannot be")
+	return cmd
+}
+
+func commandOptions(cmd *cobra.Command, agent string) launch.Options {
+	options := launchOptions(agent)
+	options.Unconfined, _ = cmd.Flags().GetBool("unconfined")
+	return options
 }
 
 func takesCommand(cmd *cobra.Command, args []string) error {

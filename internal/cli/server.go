@@ -133,6 +133,7 @@ func describeServer(server admin.ServerDetail) {
 		{"OAuth", strings.Join(strings.Fields(server.OAuth.Grant+" "+server.OAuth.ClientID+" "+server.OAuth.Scopes), " ")},
 		{"secrets", secrets}, {"settings", settings}, {"passed", strings.Join(server.PassEnv, ", ")},
 		{"allowed", strings.Join(chosen(map[string]bool{"private addresses": server.AllowPrivate, "roots": server.AllowRoots, "its own CA": server.HasCA}), ", ")},
+		{"confinement", confinementText(server.Confinement, " ")},
 		{"MCP", strings.Trim(fmt.Sprint(server.Revisions), "[]")}, {"listed", localTime(server.Listed)},
 		{"offers", count(server.ToolCount, "tool") + ", " + count(server.Prompts, "prompt") + ", " + count(server.Resources, "resource")},
 	} {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"patchbay/internal/admin"
 	"patchbay/internal/config"
@@ -31,7 +32,10 @@ type serverFlags struct {
 // The flags that go into a field of the request as they are.
 var (
 	textFields = map[string]string{"name": "name", "key": "key", "url": "url", "protocol": "protocol", "scope": "scope"}
-	boolFields = map[string]string{"allow-private": "allowPrivate", "allow-roots": "allowRoots", "grant-all": "grantAll", "keep-grants": "keepGrants"}
+	boolFields = map[string]string{
+		"allow-private": "allowPrivate", "allow-roots": "allowRoots", "grant-all": "grantAll", "keep-grants": "keepGrants",
+		"sandbox": "sandbox", "no-network": "noNetwork", "unconfined": "unconfined",
+	}
 )
 
 func (f *serverFlags) register(cmd *cobra.Command) {
@@ -53,6 +57,11 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.dir, "dir", "", "the command's working `folder` (default: this one)")
 	flags.String("scope", "", "who shares one process or session: run, agent or shared (default: run)")
 	flags.StringArrayVar(&f.passEnv, "pass-env", nil, "let the command inherit the gateway's variable of this `NAME`")
+	flags.Bool("sandbox", false, "limit the command to --read and --write, and to what its runtime needs")
+	flags.StringArray("read", nil, "a `folder` that it may read; turns --sandbox on, and in an edit replaces the earlier ones")
+	flags.StringArray("write", nil, "a `folder` that it may read and change, likewise")
+	flags.Bool("no-network", false, "cut the command off from every network")
+	flags.Bool("unconfined", false, "do not keep the command from the data folder, as one that needs sudo cannot be")
 	flags.Bool("allow-private", false, "let the URL be a private or loopback address")
 	flags.Bool("allow-roots", false, "let it ask clients for their roots, which it may use in place of its own folders")
 	flags.StringVar(&f.caFile, "ca-file", "", "also trust the certificate authorities in this PEM `file`")
@@ -108,6 +117,11 @@ func (f *serverFlags) read(cmd *cobra.Command, command []string) (save *serverSa
 	if len(command) > 0 || strings.HasPrefix(f.dir, config.ProjectMark) {
 		save.fields["project"], _ = os.Getwd()
 	}
+	for _, flag := range []string{"read", "write"} {
+		if flags.Changed(flag) {
+			save.fields[flag] = absoluteFolders(flags.Lookup(flag).Value.(pflag.SliceValue).GetSlice())
+		}
+	}
 	if flags.Changed("ca-file") {
 		if save.fields["ca"], err = readCA(f.caFile); err != nil {
 			return nil, err
@@ -129,6 +143,20 @@ func (f *serverFlags) read(cmd *cobra.Command, command []string) (save *serverSa
 		save.values[config.Secrets] = map[string]string{config.ClientSecret: value}
 	}
 	return save, f.readValues(cmd.Context(), save)
+}
+
+// absoluteFolders leaves out an empty one, so that an edit can clear a list.
+func absoluteFolders(given []string) []string {
+	dirs := []string{}
+	for _, dir := range given {
+		if strings.HasPrefix(dir, config.ProjectMark) {
+			dirs = append(dirs, dir)
+		} else if dir != "" {
+			dir, _ = filepath.Abs(dir) // the working folder has been found
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
 }
 
 func readCA(path string) (string, error) {

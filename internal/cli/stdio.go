@@ -25,9 +25,16 @@ The local gateway is started if none is running; PATCHBAY_URL names another.`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			token := os.Getenv(home.EnvToken)
 			if tokenFile != "" {
-				if token, err = readFile(tokenFile, config.MaxValueSize); err != nil {
-					return fmt.Errorf("--token-file: %w; `patchbay connect` writes it", err)
+				token, err = readFile(tokenFile, config.MaxValueSize)
+			}
+			if url, runToken, inRun := launch.Enclosing(); inRun {
+				if err != nil || token == "" {
+					token = runToken.Reveal()
 				}
+				err = os.Setenv(home.EnvURL, url)
+			}
+			if err != nil {
+				return fmt.Errorf("--token-file: %w; `patchbay connect` writes it", err)
 			}
 			if token = strings.TrimSpace(token); token == "" {
 				return fmt.Errorf("set %s to an agent's token; `patchbay token add AGENT` makes one", home.EnvToken)

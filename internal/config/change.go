@@ -38,8 +38,9 @@ type Change struct {
 	Webhook *Webhook
 	// Debugging says whether the OAuth debugger's page is open. It is not stored.
 	Debugging *bool
-	// DataDir says where the gateway keeps its own files, which no project folder may hold. It is not stored.
-	DataDir string
+	// DataDir says where the gateway keeps its own files, and Confines that it can keep servers from them. Neither is stored.
+	DataDir  string
+	Confines bool
 }
 
 // Apply returns the snapshot that follows s. It checks nothing.
@@ -47,7 +48,7 @@ func (s *Snapshot) Apply(change *Change) *Snapshot {
 	b := builder{owned: map[Layer]*layerContent{}, Snapshot: &Snapshot{
 		version: s.version + 1, agents: s.agents.fork(), agentNames: s.agentNames.fork(),
 		templates: s.templates.fork(), templateNames: s.templateNames.fork(), paused: s.paused, debugging: s.debugging, flows: s.flows, dataDir: cmp.Or(change.DataDir, s.dataDir), tokens: s.tokens.fork(), layers: s.layers.fork(),
-		servers: s.servers.fork(), catalogs: s.catalogs.fork(), scrubbers: s.scrubbers, webhook: cmp.Or(change.Webhook, s.webhook),
+		confines: s.confines || change.Confines, servers: s.servers.fork(), catalogs: s.catalogs.fork(), scrubbers: s.scrubbers, webhook: cmp.Or(change.Webhook, s.webhook),
 	}}
 	for _, server := range change.RemovedServers {
 		b.removeServer(server)

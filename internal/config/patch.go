@@ -23,6 +23,11 @@ type ServerPatch struct {
 	Dir          *string          `json:"dir,omitempty" doc:"The command's working folder."`
 	Path         *string          `json:"path,omitempty" doc:"The command's PATH."`
 	PassEnv      *[]string        `json:"passEnv,omitempty" doc:"Variables that the command inherits from the gateway."`
+	Sandbox      *bool            `json:"sandbox,omitempty" doc:"Limits the command to read and write, and to what its runtime needs. false drops both lists."`
+	Read         *[]string        `json:"read,omitempty" doc:"All the folders that it may read. Naming one turns the sandbox on."`
+	Write        *[]string        `json:"write,omitempty" doc:"All the folders that it may read and change. Naming one turns the sandbox on."`
+	NoNetwork    *bool            `json:"noNetwork,omitempty" doc:"Cuts the command off from every network."`
+	Unconfined   *bool            `json:"unconfined,omitempty" doc:"Starts the command with all the reach of the gateway's account, the data folder included."`
 	URL          *string          `json:"url,omitempty"`
 	AllowPrivate *bool            `json:"allowPrivate,omitempty" doc:"Lets the URL be a private or loopback address."`
 	CA           *string          `json:"ca,omitempty" doc:"More certificate authorities to trust, as PEM."`
@@ -97,7 +102,7 @@ func (p *ServerPatch) Apply(old *Server, exists func(string) bool) (*Draft, erro
 	if s.Name, err = CheckName(s.Name); err != nil {
 		return nil, err
 	}
-	if err := s.check(s.Enabled); err != nil {
+	if err := cmp.Or(s.check(s.Enabled), s.checkLimits()); err != nil {
 		return nil, err
 	}
 	inputs := [VariableKinds]map[string]Input{p.Env, p.Headers, p.Secrets}
@@ -156,6 +161,7 @@ func (p *ServerPatch) target(t Target) Target {
 	set(&t.OAuth, p.OAuth)
 	t.OAuth.ClientID, t.OAuth.Scopes = strings.TrimSpace(t.OAuth.ClientID), strings.Join(strings.Fields(t.OAuth.Scopes), " ")
 	set(&t.Project, p.Project)
+	t.Limits = p.limits(t.Limits)
 	if set(&t.Scope, p.Scope); t.Scope == "run" {
 		t.Scope = ScopeRun
 	}

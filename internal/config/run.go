@@ -30,7 +30,7 @@ func (s *Server) UsesProject() bool {
 }
 
 func (s *Server) mentionsProject() bool {
-	texts := append([]string{s.Dir}, s.Args...)
+	texts := slices.Concat([]string{s.Dir}, s.Args, s.Read, s.Write)
 	for _, variable := range s.Variables[Env] {
 		texts = append(texts, variable.Value.Reveal())
 	}
@@ -59,16 +59,20 @@ func (s *Snapshot) In(view *View, project Project) *View {
 		case project.Dir == "":
 			offer.Withheld = "the run's folder does not exist where the gateway runs"
 		default:
-			offer.Project, offer.Withheld = project.Dir, s.exposes(project.Dir)
+			offer.Project, offer.Withheld = project.Dir, s.exposes(offer.Server, project.Dir)
 		}
 	}
 	return next
 }
 
 // exposes says why a server must not be rooted in a folder, or is "".
-func (s *Snapshot) exposes(dir string) string {
-	if s.dataDir != "" && (Within(s.dataDir, dir) || Within(dir, s.dataDir)) {
-		return "its project folder holds Patchbay's data folder, with every credential; use a narrower folder"
+func (s *Snapshot) exposes(server *Server, dir string) string {
+	switch {
+	case s.dataDir == "":
+	case Within(dir, s.dataDir):
+		return "its project folder is in Patchbay's data folder; use another folder"
+	case Within(s.dataDir, dir) && (!s.confines || server.Exempt() != ""):
+		return "its project folder holds Patchbay's data folder, with every credential, and it is not confined; use a narrower folder"
 	}
 	return ""
 }

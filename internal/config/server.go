@@ -51,6 +51,7 @@ type Target struct {
 	Project      string   `json:"project,omitzero"` // what ProjectMark stands for outside a run
 	Preset       string   `json:"preset,omitzero"`  // that it was made from
 	OAuth        OAuth    `json:"oauth,omitzero"`
+	Limits
 }
 
 // Values of Target.Protocol, besides a revision.
@@ -177,7 +178,7 @@ func (t *Target) placeholders() map[string]bool {
 // size is what the server counts toward MaxLayerSize.
 func (s *Server) size() int {
 	size := len(s.Key) + len(s.Name) + len(s.Command) + len(s.Dir) + len(s.Path) + len(s.URL) + len(s.CA)
-	for _, text := range slices.Concat(s.Args, s.PassEnv) {
+	for _, text := range slices.Concat(s.Args, s.PassEnv, s.Read, s.Write) {
 		size += len(text) + 1
 	}
 	for _, variables := range s.Variables {

@@ -14,6 +14,7 @@ type Snapshot struct {
 	version       uint64
 	flows         map[string]*Flow
 	dataDir       string
+	confines      bool
 	debugging     bool
 	paused        bool
 	webhook       *Webhook

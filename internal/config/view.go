@@ -42,7 +42,7 @@ func (s *Snapshot) LayerView(top Layer) *View {
 	put := func(server *Server) {
 		offer := Offer{Server: server, Catalog: s.Catalog(server.ID), Dormant: server == Own && !s.debugging}
 		if server.UsesProject() {
-			offer.Project, offer.Withheld = server.Project, s.exposes(server.Project)
+			offer.Project, offer.Withheld = server.Project, s.exposes(server, server.Project)
 		}
 		for _, granting := range layers {
 			if grant := granting.grants[server.ID]; grant != nil {

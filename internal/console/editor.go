@@ -72,6 +72,7 @@ func readRow(v *visit) (request admin.ServerRequest, _ error) {
 	} else {
 		request.Command, request.Args, request.PassEnv = new(strings.TrimSpace(v.get("command"))), new(v.form["args"]), new(strings.Fields(v.get("passEnv")))
 		request.Dir, request.Project = new(v.get("dir")), new(cmp.Or(v.get("project"), v.get("dir")))
+		request.SetLimits(readLimits(v))
 	}
 	// An override starts from what the form cannot show of the inherited server, none of which is secret.
 	if from := v.Gateway.Snapshot().ServerByID(v.get("from")); from != nil && request.URL != nil {
@@ -83,6 +84,22 @@ func readRow(v *visit) (request admin.ServerRequest, _ error) {
 		return request, err
 	}
 	return request, readVariables(v, &request.ServerPatch)
+}
+
+// readLimits reads the folders only with the sandbox, so that choosing less drops them.
+func readLimits(v *visit) config.Limits {
+	folders := func(field string) (dirs []string) {
+		for line := range strings.Lines(v.get(field)) {
+			if dir := strings.TrimSpace(line); dir != "" && v.get("confinement") == "sandbox" {
+				dirs = append(dirs, dir)
+			}
+		}
+		return dirs
+	}
+	return config.Limits{
+		Sandbox: v.get("confinement") == "sandbox", Unconfined: v.get("confinement") == "none",
+		Read: folders("read"), Write: folders("write"), NoNetwork: v.on("noNetwork"),
+	}
 }
 
 // keepScrubbed keeps what is stored where the form could show it only with a secret taken out.

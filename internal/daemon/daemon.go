@@ -9,14 +9,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"patchbay/internal/admin"
 	"patchbay/internal/api"
 	"patchbay/internal/audit"
-	"patchbay/internal/config"
 	"patchbay/internal/console"
 	"patchbay/internal/endpoint"
 	"patchbay/internal/flow"
@@ -74,11 +72,10 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 	if err != nil {
 		return err
 	}
-	dataDir, err := filepath.EvalSymlinks(string(options.Home))
-	if err != nil {
+	if options.Upstream.Confiner, snapshot, err = confine(options, snapshot); err != nil {
 		return err
 	}
-	snapshot, options.Upstream.ContainerDir = snapshot.Apply(&config.Change{DataDir: dataDir}), options.Home.Containers()
+	options.Upstream.ContainerDir = options.Home.Containers()
 	journal, err := audit.Open(ctx, audit.Options{Dir: options.Home.Journal(), Key: db.Keys.Audit, Index: db, Log: options.Log, Retention: options.Retention})
 	if err != nil {
 		return err
@@ -122,7 +119,7 @@ func serve(ctx context.Context, options Options, administration *admin.Admin, po
 	agents, admins := endpoint.New(g, administration.Store.Keys.Handles), api.New(ctx, administration, stop)
 	servers := map[net.Listener]*http.Server{
 		port:   newServer(options.Log, &router{port, admins.ServeCallback, administration.Journal, agents, admins.Handler(byToken(administration)), admins.AgentHandler(), console.New(administration)}),
-		socket: newServer(options.Log, withProfiles(admins.Handler(bySocket(administration)))),
+		socket: withoutConfined(newServer(options.Log, withProfiles(admins.Handler(bySocket(administration))))),
 	}
 	var running sync.WaitGroup
 	failed := make(chan error, len(servers))

@@ -34,6 +34,7 @@ func ACP(ctx context.Context, options Options, command []string) (status int, _ 
 	if err != nil {
 		return status, err
 	}
+	start := options.starter()
 	run, err := Start(ctx, options)
 	if err != nil {
 		return 1, err
@@ -59,7 +60,7 @@ func ACP(ctx context.Context, options Options, command []string) (status int, _ 
 	}()
 	reaper := startReaper("")
 	defer reaper.dismiss()
-	status, err = supervise(ctx, cmd, reaper, abandoned)
+	status, err = supervise(ctx, cmd, start, reaper, abandoned)
 	_, _ = agentIn.Close(), agentOut.Close()
 	output.awaitSilence(lastWords)
 	return status, err

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+
+	"patchbay/internal/sandbox"
 )
 
 // Exit statuses of a command that never ran, as a shell gives them.
@@ -29,7 +32,7 @@ func find(command []string) (_ *exec.Cmd, status int, _ error) {
 
 // supervise runs a command whose streams are all files, passes on signals, and returns its exit status.
 // It asks the command to end if abandoned is closed.
-func supervise(ctx context.Context, cmd *exec.Cmd, reaper *reaper, abandoned <-chan struct{}) (int, error) {
+func supervise(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, reaper *reaper, abandoned <-chan struct{}) (int, error) {
 	signals := make(chan os.Signal, 16)
 	for _, each := range passedOn {
 		if !signal.Ignored(each) { // as under nohup, which holds for the command too
@@ -41,8 +44,10 @@ func supervise(ctx context.Context, cmd *exec.Cmd, reaper *reaper, abandoned <-c
 	if err := ctx.Err(); err != nil {
 		return 1, err
 	}
-	if err := cmd.Start(); err != nil {
-		return statusNotRunnable, fmt.Errorf("the command %q cannot be run: %w", cmd.Args[0], errors.Unwrap(err))
+	if err := start(cmd); errors.As(err, new(*sandbox.Error)) {
+		return statusNotRunnable, fmt.Errorf("the command %q was not run, since %w; --unconfined runs it as it is", cmd.Args[0], err)
+	} else if err != nil {
+		return statusNotRunnable, fmt.Errorf("the command %q cannot be run: %w", cmd.Args[0], cmp.Or(errors.Unwrap(err), err))
 	}
 	reaper.watch(cmd.Process.Pid)
 	defer reaper.watch(0)

@@ -27,10 +27,11 @@ const (
 
 // Options begin a run.
 type Options struct {
-	Gateway Gateway
-	Agent   string // may be empty if Gateway has an agent's token
-	Skills  bool
-	Note    func(text string) // tells the person
+	Gateway    Gateway
+	Agent      string // may be empty if Gateway has an agent's token
+	Skills     bool
+	Unconfined bool              // the command is not kept from the data folder
+	Note       func(text string) // tells the person
 }
 
 // A Run is one launch of an agent. The gateway ends it when this process lets go of it, however that comes about.

@@ -72,6 +72,7 @@ func Command(ctx context.Context, options Options, command []string, approve boo
 	}
 	known, argsAt := recognize(command)
 	options.Skills = known != nil
+	start := options.starter()
 	run, err := Start(ctx, options)
 	if err != nil {
 		return 1, err
@@ -100,7 +101,7 @@ func Command(ctx context.Context, options Options, command []string, approve boo
 		}
 	}
 	cmd.Env = p.env
-	return supervise(ctx, cmd, reaper, nil)
+	return supervise(ctx, cmd, start, reaper, nil)
 }
 
 // write writes a file of the run, and returns its path.

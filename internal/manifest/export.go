@@ -66,7 +66,7 @@ func exportLayer(s *config.Snapshot, targets config.Targets, layer config.Layer)
 func exportServer(s *config.Snapshot, server *config.Server) Server {
 	t, owner := server.Target, s.Owner(server.Layer)
 	exported := Server{
-		Command: t.Command, Dir: t.Dir, Path: t.Path, PassEnv: t.PassEnv, URL: t.URL, Preset: t.Preset, Project: t.Project, Scope: t.Scope,
+		Command: t.Command, Dir: t.Dir, Path: t.Path, PassEnv: t.PassEnv, URL: t.URL, Preset: t.Preset, Project: t.Project, Scope: t.Scope, Limits: t.Limits,
 		AllowPrivate: t.AllowPrivate, AllowRoots: t.AllowRoots, Protocol: t.Protocol, CA: t.CA, OAuth: t.OAuth, Settings: map[string]bool{},
 	}
 	for _, arg := range t.Args {

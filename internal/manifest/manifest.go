@@ -71,6 +71,8 @@ type Server struct {
 	Headers      map[string]string `json:"headers,omitempty" yaml:"headers,omitempty"`
 	Secrets      map[string]string `json:"secrets,omitempty" yaml:"secrets,omitempty" doc:"The values of {{NAME}} in the arguments or the URL."`
 	Settings     map[string]bool   `json:"settings,omitempty" yaml:"settings,omitempty" doc:"Overrules whether a value is a setting (true) or a secret (false)."`
+
+	config.Limits `yaml:",inline"`
 }
 
 func (s *Server) variables() [config.VariableKinds]*map[string]string {

@@ -132,12 +132,20 @@ func (p *Plan) patch(old *config.Server, path string, wanted Server) (*config.Se
 			wanted.Dir, wanted.Path = cmp.Or(wanted.Dir, p.options.Dir), cmp.Or(wanted.Path, p.options.Path)
 		}
 	}
-	return &config.ServerPatch{
+	patch := &config.ServerPatch{
 		Name: new(cmp.Or(wanted.Name, old.Key)), Enabled: cmp.Or(wanted.Enabled, new(true)), Command: &wanted.Command, Args: &wanted.Args,
 		Dir: &wanted.Dir, Path: &wanted.Path, PassEnv: &wanted.PassEnv, URL: &wanted.URL, AllowPrivate: &wanted.AllowPrivate, CA: &wanted.CA,
 		Protocol: &wanted.Protocol, AllowRoots: &wanted.AllowRoots, Preset: &wanted.Preset, Scope: &wanted.Scope, Project: &wanted.Project, OAuth: &wanted.OAuth,
 		Env: inputs[config.Env], Headers: inputs[config.Headers], Secrets: inputs[config.Secrets], Settings: settings,
-	}, nil
+	}
+	for _, dirs := range []*[]string{&wanted.Read, &wanted.Write} {
+		*dirs = slices.Clone(*dirs)
+		for i, dir := range *dirs {
+			(*dirs)[i] = p.absolute(dir)
+		}
+	}
+	patch.SetLimits(wanted.Limits)
+	return patch, nil
 }
 
 // unused reports whether a stored secret is about to go, with its {{NAME}}.
@@ -202,6 +210,11 @@ func serverDifference(old, next *config.Server) (d difference) {
 	d.field("project", old.Project, next.Project)
 	d.field("scope", old.Scope, next.Scope)
 	d.field("passEnv", old.PassEnv, next.PassEnv)
+	d.field("sandbox", old.Sandbox, next.Sandbox)
+	d.field("read", old.Read, next.Read)
+	d.field("write", old.Write, next.Write)
+	d.field("noNetwork", old.NoNetwork, next.NoNetwork)
+	d.field("unconfined", old.Unconfined, next.Unconfined)
 	d.field("url", old.URL, next.URL)
 	d.field("preset", old.Preset, next.Preset)
 	d.field("allowPrivate", old.AllowPrivate, next.AllowPrivate)

@@ -19,10 +19,7 @@ import (
 
 const removalTimeout = 15 * time.Second
 
-var (
-	engineName  = regexp.MustCompile(`^(docker|podman|nerdctl)(\.exe)?$`)
-	containerID = regexp.MustCompile(`^[0-9a-zA-Z][\w.-]*$`)
-)
+var containerID = regexp.MustCompile(`^[0-9a-zA-Z][\w.-]*$`)
 
 // runArgument returns the place of "run" in a command that runs a container, or 0.
 func runArgument(cmd *exec.Cmd) int {
@@ -30,7 +27,7 @@ func runArgument(cmd *exec.Cmd) int {
 	other := func(arg string) bool {
 		return arg == "compose" || arg == "exec" || arg == "mcp" || strings.HasPrefix(arg, "--cidfile")
 	}
-	if at < 1 || !engineName.MatchString(filepath.Base(cmd.Args[0])) || slices.ContainsFunc(cmd.Args[:at], other) ||
+	if at < 1 || !config.IsEngine(cmd.Args[0]) || slices.ContainsFunc(cmd.Args[:at], other) ||
 		slices.ContainsFunc(cmd.Args[at:], func(arg string) bool { return strings.HasPrefix(arg, "--cidfile") }) {
 		return 0
 	}

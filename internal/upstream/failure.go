@@ -14,9 +14,10 @@ import (
 // A Step is a stage of reaching a server.
 type Step string
 
-// The steps, in order. A server has the first, or the four after it.
+// The steps, in order. A server has the first two, or the four after them.
 const (
 	StepCommand     Step = "command"
+	StepConfinement Step = "confinement"
 	StepDNS         Step = "DNS"
 	StepConnection  Step = "connection"
 	StepTLS         Step = "TLS"

@@ -14,6 +14,7 @@ import (
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
 	"patchbay/internal/oauth"
+	"patchbay/internal/sandbox"
 )
 
 // Defaults of Options.
@@ -25,12 +26,13 @@ const (
 
 // Options configure a Pool. Durations that are zero get their defaults.
 type Options struct {
-	AllowPrivate bool          // for every server
-	Logins       *oauth.Keeper // of the servers that use OAuth
-	ContainerDir string        // where the ids of running containers are noted
-	IdleTimeout  time.Duration // after which an unused process or session is stopped
-	CallTimeout  time.Duration // of a call with no progress
-	StartTimeout time.Duration // of a start, a handshake and a first listing together
+	AllowPrivate bool              // for every server
+	Logins       *oauth.Keeper     // of the servers that use OAuth
+	Confiner     *sandbox.Confiner // of the servers that are commands
+	ContainerDir string            // where the ids of running containers are noted
+	IdleTimeout  time.Duration     // after which an unused process or session is stopped
+	CallTimeout  time.Duration     // of a call with no progress
+	StartTimeout time.Duration     // of a start, a handshake and a first listing together
 }
 
 // Events is how a Pool reports what happens outside any call. No lock of the pool is held meanwhile.

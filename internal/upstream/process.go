@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"patchbay/internal/sandbox"
 )
 
 const (
@@ -42,6 +44,7 @@ func (l *processLimit) acquire() error {
 type process struct {
 	site                  *site
 	cmd                   *exec.Cmd
+	confined              sandbox.Child
 	stdin, stdout, stderr *os.File
 	output                *output
 	deaf                  chan struct{} // closed when its input can no longer be written
@@ -63,8 +66,11 @@ func startProcess(s *site, project string) (*process, error) {
 	p := &process{site: s, cmd: cmd, deaf: make(chan struct{}), gone: make(chan struct{})}
 	p.removeContainer = trackContainer(cmd, s.containerDir, s.server.Load().ID)
 	p.giveUp = sync.OnceFunc(func() { close(p.deaf) })
-	if err := p.start(); err != nil {
+	if err := p.start(project); err != nil {
 		s.processes.running.Add(-1)
+		if is[*sandbox.Error](err) {
+			return nil, &Failure{Step: StepConfinement, Cause: err.Error()}
+		}
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			err = pathErr.Err
 		}
@@ -78,7 +84,7 @@ func startProcess(s *site, project string) (*process, error) {
 }
 
 // start uses pipes of its own, since those of os/exec are closed by Wait while output may be unread.
-func (p *process) start() error {
+func (p *process) start(project string) error {
 	var childIn, childOut, childErr *os.File
 	var errs [3]error
 	childIn, p.stdin, errs[0] = os.Pipe()
@@ -88,7 +94,7 @@ func (p *process) start() error {
 	err := errors.Join(errs[:]...)
 	if err == nil {
 		p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = childIn, childOut, childErr, groupAttributes()
-		err = p.cmd.Start()
+		p.confined, err = p.site.startConfined(p.cmd, project)
 	}
 	if err != nil {
 		closeAll(p.stdin, p.stdout, p.stderr)
@@ -161,6 +167,7 @@ func (p *process) stop(exited, logged <-chan struct{}) {
 		}
 	}
 	<-exited
+	p.confined.EndStrays(stopGrace)
 	p.untether()
 	p.removeContainer()
 	grace, cancel := context.WithTimeout(context.Background(), drainGrace)

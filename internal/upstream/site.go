@@ -11,6 +11,7 @@ import (
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
 	"patchbay/internal/netguard"
+	"patchbay/internal/sandbox"
 	"patchbay/internal/secret"
 )
 
@@ -23,6 +24,7 @@ type site struct {
 	log          *serverLog
 	processes    *processLimit
 	containerDir string
+	confiner     *sandbox.Confiner
 	remote       func() (*remote, error)
 }
 
@@ -36,7 +38,7 @@ type remote struct {
 }
 
 func (p *Pool) newSite(server *config.Server, log *serverLog) *site {
-	s := &site{values: secret.NewScrubber(slices.Collect(server.Values(true))), log: log, processes: &p.processes, containerDir: p.options.ContainerDir}
+	s := &site{values: secret.NewScrubber(slices.Collect(server.Values(true))), log: log, processes: &p.processes, containerDir: p.options.ContainerDir, confiner: p.options.Confiner}
 	s.server.Store(server)
 	s.remote = sync.OnceValues(func() (*remote, error) {
 		u, err := url.Parse(server.ExpandedURL().Reveal())

@@ -1,0 +1,211 @@
+package sandbox
+
+import (
+	"bufio"
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// What every program may need of the system. Landlock keeps other processes' secrets in /proc closed.
+var (
+	systemReads = []string{
+		"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/etc/resolv.conf", "/opt", "/nix/store", "/gnu/store",
+		"/home/linuxbrew/.linuxbrew", "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/sys/kernel/mm", "/dev/random", "/dev/urandom",
+	}
+	systemWrites = []string{"/dev/null", "/dev/zero", "/dev/full"}
+	// besideBin is what an installation keeps next to its bin folder. It leaves out share, which in ~/.local has keyrings.
+	besideBin   = []string{"lib", "lib64", "libexec", "ssl", "pyvenv.cfg"}
+	caVariables = []string{"SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}
+	scriptTypes = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
+)
+
+// firstFolders are those that a program makes in the home folder at its first start.
+var firstFolders = map[string][]string{
+	"npx": {".npm"}, "npm": {".npm"}, "uv": {".local/share/uv"}, "uvx": {".local/share/uv"},
+	"claude": {".claude"}, "claude-agent-acp": {".claude"}, "codex": {".codex"}, "gemini": {".gemini"},
+	"opencode": {".local/share/opencode", ".local/state", ".config", ".npm"},
+}
+
+// planLandlock keeps a command from the data folder with Landlock alone. It can then add nothing to the
+// folders above that one, so what it would add is made beforehand.
+func (c *Confiner) planLandlock(o *orders, p Policy) error {
+	o.Write = []string{"/"}
+	if home := variable(o.Env, "HOME"); home != "" && holds(resolved(home), o.Hidden...) {
+		for _, folder := range append([]string{".cache"}, firstFolders[filepath.Base(o.Args[0])]...) {
+			_ = os.MkdirAll(filepath.Join(home, folder), 0o700) // the command will say if it misses one
+		}
+		p.note("User namespaces are denied here, so the command cannot add or remove entries directly in " + home +
+			". `patchbay doctor` says what mends that, and --unconfined lifts it.")
+	}
+	if !holds(resolved(cmp.Or(variable(o.Env, "TMPDIR"), "/tmp")), o.Hidden...) {
+		return nil
+	}
+	_, err := c.ownFolder(o, p.Name)
+	return err
+}
+
+// planSandbox lists what a sandboxed command may use. Its home is a folder of its own, since it could
+// plant code for others in a cache that they shared.
+func (c *Confiner) planSandbox(o *orders, dir string, p Policy) error {
+	for _, path := range slices.Concat(p.Read, p.Write) {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("%s, which --read or --write names, does not exist", path)
+		} else if within(resolved(path), o.Hidden...) {
+			return fmt.Errorf("%s, which --read or --write names, is in the data folder", path)
+		}
+	}
+	user, _ := os.UserHomeDir()
+	// A wide folder on PATH, or as a program's own, must not open the home folder.
+	needs := slices.DeleteFunc(runtimeNeeds(o, dir), func(path string) bool {
+		return !filepath.IsAbs(path) || holds(resolved(path), resolved(user), c.dir)
+	})
+	home, err := c.ownFolder(o, p.Name)
+	if err != nil {
+		return err
+	}
+	o.setVariable("HOME", home)
+	if registry := npmRegistry(user); registry != "" && variable(o.Env, "npm_config_registry") == "" {
+		o.setVariable("npm_config_registry", registry)
+	}
+	// With no network to fill a cache of its own, npx may read the packages that the person has.
+	if _, err := os.Stat(filepath.Join(home, ".npm", "_npx")); err != nil && p.NoNetwork && filepath.Base(o.Args[0]) == "npx" && variable(o.Env, "npm_config_cache") == "" {
+		cache := filepath.Join(user, ".npm")
+		needs = append(needs, filepath.Join(cache, "_npx"), filepath.Join(cache, "_cacache"))
+		o.setVariable("npm_config_cache", cache)
+	}
+	o.Sandbox, o.Read, o.Write = true, slices.Concat(systemReads, needs, p.Read), slices.Concat(systemWrites, []string{home}, p.Write)
+	return nil
+}
+
+// runtimeNeeds returns the command's program and script, the installations that they and its PATH belong to,
+// the packages that Node.js would find from there, and its certificate authorities.
+func runtimeNeeds(o *orders, dir string) (paths []string) {
+	bins, programs := filepath.SplitList(variable(o.Env, "PATH")), []string{o.Path}
+	if at := slices.IndexFunc(o.Args[1:], func(arg string) bool { return slices.Contains(scriptTypes, filepath.Ext(arg)) }); at >= 0 {
+		if script := o.Args[1+at]; filepath.IsAbs(script) {
+			programs = append(programs, script)
+		} else {
+			programs = append(programs, filepath.Join(dir, script))
+		}
+	}
+	starts := []string{dir}
+	for _, program := range append(programs, interpreter(o.Path, bins)) {
+		if info, err := os.Stat(program); err != nil || info.IsDir() {
+			continue
+		}
+		paths, starts = append(paths, program), append(starts, filepath.Dir(resolved(program)))
+		for _, folder := range []string{filepath.Dir(program), filepath.Dir(resolved(program))} {
+			if filepath.Base(folder) == "bin" {
+				bins = append(bins, folder)
+			}
+		}
+	}
+	for _, bin := range bins {
+		paths = append(paths, bin)
+		switch filepath.Base(bin) {
+		case "bin":
+			for _, name := range besideBin {
+				paths = append(paths, filepath.Join(filepath.Dir(resolved(bin)), name))
+			}
+		case "shims": // of a version manager, which keeps the versions beside them
+			paths = append(paths, filepath.Dir(filepath.Clean(bin)))
+		}
+	}
+	for _, folder := range starts {
+		for ; filepath.Dir(folder) != folder; folder = filepath.Dir(folder) {
+			paths = append(paths, filepath.Join(folder, "node_modules"), filepath.Join(folder, "package.json"))
+		}
+	}
+	for _, name := range caVariables {
+		paths = append(paths, variable(o.Env, name))
+	}
+	return paths
+}
+
+// interpreter returns the program that a script's first line names, or "".
+func interpreter(script string, bins []string) string {
+	file, err := os.Open(script)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	line, _ := bufio.NewReader(io.LimitReader(file, 256)).ReadString('\n')
+	rest, isScript := strings.CutPrefix(line, "#!")
+	words := slices.DeleteFunc(strings.Fields(rest), func(word string) bool { return filepath.Base(word) == "env" || word[0] == '-' })
+	if !isScript || len(words) == 0 {
+		return ""
+	}
+	for _, bin := range bins {
+		if found, err := exec.LookPath(filepath.Join(bin, words[0])); err == nil {
+			return found
+		}
+	}
+	return words[0]
+}
+
+// npmRegistry returns the registry of the person's .npmrc, which also has tokens and so stays closed.
+func npmRegistry(user string) string {
+	text, _ := os.ReadFile(filepath.Join(user, ".npmrc"))
+	for line := range strings.Lines(string(text)) {
+		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == "registry" && !strings.ContainsAny(value, "@$") {
+			return strings.Trim(value, " \t\r\n\"'")
+		}
+	}
+	return ""
+}
+
+// ownFolders returns where this data folder's commands have theirs. That cannot be inside it.
+func (c *Confiner) ownFolders() (string, error) {
+	cache, err := os.UserCacheDir()
+	sum := sha256.Sum256([]byte(c.dir))
+	return filepath.Join(cache, "patchbay-sandbox", fmt.Sprintf("%x", sum[:6])), err
+}
+
+// ownFolder makes a command's own folder, and has it keep its temporary files there.
+func (c *Confiner) ownFolder(o *orders, name string) (string, error) {
+	all, err := c.ownFolders()
+	own := filepath.Join(all, name)
+	if err == nil {
+		err = os.MkdirAll(filepath.Join(own, "tmp"), 0o700)
+	}
+	if err == nil && within(resolved(own), o.Hidden...) {
+		err = fmt.Errorf("%s is in the data folder", own)
+	}
+	if err != nil {
+		return "", fmt.Errorf("it needs a folder of its own, for which XDG_CACHE_HOME can name a place: %w", err)
+	}
+	o.setVariable("TMPDIR", filepath.Join(own, "tmp"))
+	return own, nil
+}
+
+// Tidy removes the own folders of commands that are gone.
+func (c *Confiner) Tidy(gone func(name string) bool) {
+	if all, err := c.ownFolders(); err == nil {
+		entries, _ := os.ReadDir(all)
+		for _, entry := range entries {
+			if gone(entry.Name()) {
+				_ = os.RemoveAll(filepath.Join(all, entry.Name())) // or the next time
+			}
+		}
+	}
+}
+
+func variable(env []string, name string) string {
+	for _, pair := range env {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func (o *orders) setVariable(name, value string) {
+	o.Env = append(slices.DeleteFunc(o.Env, func(pair string) bool { return strings.HasPrefix(pair, name+"=") }), name+"="+value)
+}
