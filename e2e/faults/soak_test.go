@@ -137,7 +137,7 @@ func TestSoakLeavesNoGoroutine(t *testing.T) {
 		ended <- daemon.Run(ctx, daemon.Options{
 			Home: home.Dir(g.Home), Listen: "127.0.0.1:0", MaxServers: config.DefaultMaxServers, Arguments: gateway.ArgumentsFull,
 			Upstream: upstream.Options{IdleTimeout: time.Second}, Log: slog.New(slog.DiscardHandler),
-		}, func(url string, _ func() string) { ready <- url })
+		}, func(_, url string, _ func() string) { ready <- url })
 	}()
 	select {
 	case g.URL = <-ready:
