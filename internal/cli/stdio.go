@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,6 +54,7 @@ The local gateway is started if none is running; PATCHBAY_URL names another.`,
 			if len(args) > 0 {
 				path += segment(args[0])
 			}
+			runtime.GOMAXPROCS(1) // it only copies, and more threads would spin in search of work
 			return shim.Run(cmd.Context(), shim.Options{
 				URL: func() string { return options.Gateway.Home.URL() + path }, Token: run.Token,
 				Start: options.Gateway.Ensure, Renew: run.Renew, In: os.Stdin, Out: os.Stdout,

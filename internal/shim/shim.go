@@ -35,9 +35,10 @@ type shim struct {
 	gateway *gateway
 	fail    context.CancelCauseFunc
 	calls   sync.WaitGroup
+	spare   chan func()
 
 	writing sync.Mutex
-	out     io.Writer
+	out     *bufio.Writer
 
 	mu      sync.Mutex
 	pending map[string]*pending // by id
@@ -56,10 +57,18 @@ var errCancelled = errors.New("the client cancelled the request")
 func Run(ctx context.Context, options Options) error {
 	life, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	s := &shim{fail: fail, out: options.Out, pending: map[string]*pending{}}
+	s := &shim{fail: fail, spare: make(chan func()), out: bufio.NewWriterSize(options.Out, 64<<10), pending: map[string]*pending{}}
 	s.gateway = &gateway{options: options, life: life, deliver: s.write}
+	in, restore := polled(options.In)
+	defer restore()
 	go func() {
-		s.read(life, mcp.NewLineReader(bufio.NewReaderSize(options.In, 64<<10)))
+		for call := range s.spare {
+			s.finish(call)
+		}
+	}()
+	go func() {
+		s.read(life, mcp.NewLineReader(bufio.NewReaderSize(in, 64<<10)))
+		close(s.spare)
 		timer := time.AfterFunc(lastAnswers, func() { fail(nil) })
 		defer timer.Stop()
 		s.calls.Wait()
@@ -89,15 +98,32 @@ func (s *shim) read(ctx context.Context, lines *mcp.LineReader) {
 func (s *shim) write(message []byte) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if _, err := s.out.Write(append(message, '\n')); err != nil {
+	// A small message leaves in one write with its line's end, and a large one is not copied for it.
+	_, _ = s.out.Write(message) // Flush repeats the error
+	if _ = s.out.WriteByte('\n'); s.out.Flush() != nil {
 		s.fail(nil)
 	}
+}
+
+// begin runs a call beside the others: in the goroutine that is kept for it if that is free, since its stack has grown already.
+func (s *shim) begin(call func()) {
+	s.calls.Add(1)
+	select {
+	case s.spare <- call:
+	default:
+		go s.finish(call)
+	}
+}
+
+func (s *shim) finish(call func()) {
+	defer s.calls.Done()
+	call()
 }
 
 // relay sends one line. Only requests overlap, so that the gateway hears all else in the order in which it was said.
 func (s *shim) relay(ctx context.Context, line []byte) {
 	if line[0] == '[' {
-		s.calls.Go(func() { s.send(ctx, &outgoing{Message: new(mcp.Message), body: line}) })
+		s.begin(func() { s.send(ctx, &outgoing{Message: new(mcp.Message), body: line}) })
 		return
 	}
 	m, fault := mcp.Parse(line)
@@ -114,7 +140,7 @@ func (s *shim) relay(ctx context.Context, line []byte) {
 	case m.Method == mcp.MethodListen:
 		go s.track(ctx, request)() // it has no last answer to wait for
 	default:
-		s.calls.Go(s.track(ctx, request))
+		s.begin(s.track(ctx, request))
 	}
 }
 
