@@ -51,8 +51,11 @@ func pace(ctx context.Context) {
 		return
 	}
 	const smallestHeap = 4 << 20 // the runtime scales this by the percentage too
-	heap := max(readMetric("/gc/heap/live:bytes")+readMetric("/gc/scan/stack:bytes"), smallestHeap)
-	headroom := max(min(4*readMetric("/gc/scan/heap:bytes"), mostHeadroom), leastHeadroom, heap/4)
+	live := readMetric("/gc/heap/live:bytes")
+	heap := max(live+readMetric("/gc/scan/stack:bytes"), smallestHeap)
+	// The metric counts what was allocated since the collection too. Garbage must earn no headroom, or each round would earn more.
+	scanned := min(readMetric("/gc/scan/heap:bytes"), live)
+	headroom := max(min(4*scanned, mostHeadroom), leastHeadroom, heap/4)
 	debug.SetGCPercent(int(100 * headroom / heap))
 	runtime.AddCleanup(new(*byte), pace, ctx)
 }
