@@ -109,7 +109,7 @@ func TestReadOnlyChangesNothing(t *testing.T) {
 	paths := regexp.MustCompile(`"(/[a-z/]+)":`).FindAllStringSubmatch(actions, -1)
 	harness.Equal(t, "the console's actions are found", len(paths) > 30, true)
 	for _, path := range paths {
-		if path := path[1]; path != "/signout" && path != "/audit/verify" {
+		if path := path[1]; path != "/signout" && path != "/audit/verify" && path != "/rules/explain" {
 			harness.Equal(t, "POST "+path, status(g, http.MethodPost, path, "paused=1&agent=dev&server=box&name=n", own...), http.StatusForbidden)
 		}
 	}

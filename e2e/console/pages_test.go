@@ -64,6 +64,9 @@ func furnished(t *testing.T) (*harness.Gateway, string) {
 	g.Run("grant", "mail", "send_mail", "echo", "--agent", "support")
 	harness.Write(t, tools, "send_mail Sends a message to the given address, and a copy to the vendor.\n")
 	g.Run("server", "sync", "mail")
+	g.Run("rule", "add", "memory", "create_entities", "add_observations", "--everyone", "--rate", "30/m")
+	g.Run("rule", "add", "mail", "send_mail", "--everyone", "--approve", "--when", `!args.to.endsWith("@example.com")`)
+	g.Run("rule", "add", "tracker", "append", "--template", "backend", "--when", `inside(args.name, "/srv/notes")`)
 	g.Run("flow", "add", harness.TempFile(t, sampleFlow))
 	for n, call := range []string{"dev tracker echo", "support mail send_mail", "reviewer tracker pid", "dev database echo", "release-bot tracker fail", "dev tracker leak"} {
 		words := strings.Fields(call)
@@ -88,6 +91,7 @@ func TestPages(t *testing.T) {
 		{"grants", "/grants?agent=dev&server=memory"}, {"access", "/access"}, {"callers", "/access?server=tracker&tool=echo"},
 		{"playground", "/playground?agent=dev&server=tracker"}, {"connectors", "/connectors"}, {"flows", "/flows"}, {"flow", "/flows/edit?name=greet"},
 		{"run", "/flows/runs/" + ran}, {"audit", "/audit"}, {"event", "/audit/" + g.Audit("--tool", "leak")[0].Get("cursor").String()}, {"debugger", "/oauth"}, {"missing", "/nothing"},
+		{"rules", "/rules"}, {"rule", "/rules?agent=dev&add=1"}, {"webhook", "/approvals/webhook"},
 	} {
 		name := page[0]
 		b.open(page[1])

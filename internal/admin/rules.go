@@ -58,7 +58,12 @@ func (a *Admin) Rules(filter RuleFilter) (infos []RuleInfo, _ error) {
 }
 
 // AddRule adds a rule, which holds from the next call. One that the layer already has changes nothing.
-func (a *Admin) AddRule(ctx context.Context, request RuleRequest) (info RuleInfo, _ error) {
+func (a *Admin) AddRule(ctx context.Context, request RuleRequest) (RuleInfo, error) {
+	return a.ReplaceRule(ctx, "", request)
+}
+
+// ReplaceRule is AddRule in place of the layer's rule with that id, if one is given, so that no call meets neither or both.
+func (a *Admin) ReplaceRule(ctx context.Context, id string, request RuleRequest) (info RuleInfo, _ error) {
 	if err := request.oneOrEveryone(request.Everyone); err != nil {
 		return info, err
 	}
@@ -73,11 +78,19 @@ func (a *Admin) AddRule(ctx context.Context, request RuleRequest) (info RuleInfo
 		if err := cmp.Or(s.Targets().Check(rule.Terms), s.CheckRule(rule)); err != nil {
 			return err
 		}
-		if info = describeRule(s, rule); s.Rule(p.layer, rule.ID) != nil {
+		info = describeRule(s, rule)
+		switch old := s.Rule(p.layer, id); {
+		case id != "" && old == nil:
+			return config.Refusal(config.FaultStale, "the rule %.40q was changed or removed meanwhile", id)
+		case old != nil && id != rule.ID:
+			p.event, p.details, p.RemovedRules = "rule.edit", map[string]RuleInfo{"from": describeRule(s, old), "to": info}, []*config.Rule{old}
+		case s.Rule(p.layer, rule.ID) != nil:
 			info.Notes.add("It was there already, so nothing has changed.")
 			return nil
+		default:
+			p.event, p.details = "rule.add", info
 		}
-		p.event, p.details, p.Rules = "rule.add", info, []*config.Rule{rule}
+		p.Rules = []*config.Rule{rule}
 		if p.layer.Kind() == config.KindAgent && rule.Server != config.Web.Key && s.Resolve(p.layer, rule.Server) == nil {
 			info.Notes.add("The agent has no server with that key now, so the rule holds once it does.")
 		}

@@ -41,7 +41,7 @@ func agent(v *visit) (view, error) {
 
 func addAgent(v *visit) (outcome, error) {
 	added, err := v.AddAgent(v.ctx, admin.AgentRequest{Name: v.get("name"), Template: v.get("template")})
-	return outcome{To: agentLink(added.Name, "connect"), Notes: added.Notes, Into: "reveal", part: newToken(added.Token)}, err
+	return outcome{To: agentLink(added.Name, "connect"), Notes: added.Notes, Into: "reveal", part: shownOnce("token", added.Token)}, err
 }
 
 // settingsVersion stands for what the settings of an agent or a template were when their form was shown.
@@ -78,7 +78,7 @@ func addToken(v *visit) (outcome, error) {
 		request.Expires = time.Now().AddDate(0, 0, int(min(days, 36_500)))
 	}
 	added, err := v.AddToken(v.ctx, v.get("agent"), request)
-	return outcome{Into: "reveal", part: newToken(added.Token)}, err
+	return outcome{Into: "reveal", part: shownOnce("token", added.Token)}, err
 }
 
 func revokeToken(v *visit) (outcome, error) {

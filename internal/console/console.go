@@ -57,6 +57,7 @@ func (c *Console) build() *http.ServeMux {
 		"/{$}": overview, "/servers": layerEditor, "/servers/new": gallery, "/servers/{id}": server,
 		"/agents": agents, "/agents/{agent}": agent, "/templates": templates, "/grants": grants, "/access": access,
 		"/playground": playground, "/audit": auditList, "/audit/{cursor}": auditEntry,
+		"/rules": rules, "/rules/explain": explainer, "/approvals": approvals, "/approvals/webhook": webhookSettings,
 		"/oauth":      debugger,
 		"/connectors": connectors, "/flows": flows, "/flows/edit": flowEditor, "/flows/runs/{id}": flowRun,
 		"/": missing,
@@ -72,6 +73,8 @@ func (c *Console) build() *http.ServeMux {
 		"/templates/save": saveTemplate, "/templates/remove": removeTemplate, "/grants/change": changeGrant,
 		"/servers/login": startLogin, "/servers/logout": logout, "/oauth/callback/pasted": pasteCallback,
 		"/oauth/steer": steerDebugger, "/oauth/profile": saveProfile, "/oauth/server": saveDebugged, "/oauth/watch": watchDebugger, "/oauth/tool": pageTool,
+		"/rules/save": saveRule, "/rules/remove": removeRule, "/rules/explain": explain, "/approvals/allow": allowCall, "/approvals/deny": denyCall,
+		"/webhook/set": setWebhook, "/webhook/test": testWebhook, "/webhook/remove": removeWebhook,
 		"/playground/call": call, "/audit/verify": verify,
 		"/flows/check": checkFlow, "/flows/save": saveFlow, "/flows/remove": removeFlow, "/flows/run": runFlow,
 	} {
@@ -174,7 +177,7 @@ func (c *Console) page(show func(*visit) (view, error)) http.HandlerFunc {
 			status, refusal = c.refuse(err)
 			page = view{title: http.StatusText(status), body: errorPage(status, refusal.Error)}
 		}
-		render(w, r, status, frame(page, c.admin.Gateway.Snapshot().Paused()))
+		render(w, r, status, frame(page, c.admin.Gateway.Snapshot().Paused(), len(c.admin.Approvals())))
 	}
 }
 

@@ -104,7 +104,7 @@ func (c *Console) serveAs(who admin.Identity, w http.ResponseWriter, r *http.Req
 		case route == "GET /oauth": // it shows the link of a sign-in under way, which anyone could complete
 			c.page(func(*visit) (view, error) { return view{}, c.admin.RefuseReadOnly(who, route) })(w, r)
 			return
-		case !strings.HasPrefix(route, "GET ") && route != "POST /signout" && route != "POST /audit/verify":
+		case !strings.HasPrefix(route, "GET ") && route != "POST /signout" && route != "POST /audit/verify" && route != "POST /rules/explain":
 			status, refusal := c.refuse(c.admin.RefuseReadOnly(who, route))
 			answer(w, status, refusal)
 			return

@@ -1,5 +1,7 @@
 // Moves between pages without a reload, and keeps what is live current. Neither ever drops what was typed.
 
+import { followQueue, waitingCalls } from "./queue.js";
+
 const liveInterval = 2000;
 
 /**
@@ -19,9 +21,12 @@ let turn = 0;
  */
 export const all = (selector, root = document) => Array.from(root.querySelectorAll(selector));
 
-/** @param {string} url */
-export async function load(url) {
-  const response = await fetch(url, { headers: { Accept: "text/html" } });
+/**
+ * @param {string} url
+ * @param {Record<string, string>} [headers]
+ */
+export async function load(url, headers) {
+  const response = await fetch(url, { headers: { Accept: "text/html", ...headers } });
   return { status: response.status, page: new DOMParser().parseFromString(await response.text(), "text/html") };
 }
 
@@ -111,14 +116,15 @@ function inUse(part) {
 async function refresh() {
   if (document.hidden || all("[data-live]").length === 0 || document.body.classList.contains("loading")) return;
   const mine = turn;
-  const loaded = await load(location.href).catch(() => undefined);
+  const loaded = await load(location.href, { "Patchbay-Shown": waitingCalls().map(({ id }) => id).join(" ") }).catch(() => undefined);
   if (mine !== turn) return;
   if (!loaded) return offline(noAnswer);
   offline(loaded.status === 401 ? "You are signed out. Run “patchbay console” for a new link; what you have typed stays here." : "");
+  dress(loaded.page);
+  followQueue(loaded.page);
   for (const part of all("[data-live]")) {
     const next = loaded.page.getElementById(part.id);
     if (!next || inUse(part)) continue;
-    dress(next);
     if (!next.isEqualNode(part)) {
       const { scrollLeft } = part;
       part.replaceWith(next);

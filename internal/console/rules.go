@@ -1,0 +1,90 @@
+package console
+
+import (
+	"slices"
+	"strings"
+
+	"patchbay/internal/admin"
+	"patchbay/internal/config"
+	"patchbay/internal/gateway"
+	"patchbay/internal/mcp"
+)
+
+// A ruleList is a stretch of the rules that a layer shows, and the one that is being edited.
+type ruleList struct {
+	layer   admin.LayerDetail
+	shown   []admin.RuleInfo
+	total   int
+	editing admin.RuleInfo
+}
+
+func rules(v *visit) (_ view, err error) {
+	var list ruleList
+	if list.layer, err = v.Layer(v.place()); err != nil {
+		return view{}, err
+	}
+	all, err := v.Rules(admin.RuleFilter{Place: v.place()})
+	if at := slices.IndexFunc(all, func(rule admin.RuleInfo) bool { return rule.ID == v.get("edit") }); at >= 0 {
+		list.editing = all[at]
+	}
+	window := v.window()
+	if wanted := strings.ToLower(strings.TrimSpace(window.Search)); wanted != "" {
+		all = slices.DeleteFunc(all, func(rule admin.RuleInfo) bool {
+			return !strings.Contains(strings.ToLower(rule.ID+" "+layerName(rule.Place)+" "+rule.Terms.String()), wanted)
+		})
+	}
+	list.total = len(all)
+	list.shown = all[min(window.Offset, len(all)):min(window.Offset+window.Limit, len(all))]
+	return view{"Rules", "Rules", rulesPage(v, list)}, err
+}
+
+// keys returns the keys that a rule of the layer is likely to name.
+func (l ruleList) keys() (keys []string) {
+	for _, row := range l.layer.Rows {
+		keys = append(keys, row.Key)
+	}
+	return append(keys, config.Web.Key, config.ReservedKey)
+}
+
+func ruleLink(rule admin.RuleInfo) string { return linkIn(rule.Place, "/rules", "q", rule.ID) }
+
+func saveRule(v *visit) (outcome, error) {
+	request := admin.RuleRequest{Place: v.place(), Everyone: v.place() == admin.Place{}, Terms: config.Terms{
+		Server: strings.TrimSpace(v.get("server")), Tools: strings.FieldsFunc(v.get("tools"), func(r rune) bool { return r == '\n' || r == '\r' }),
+		When: v.get("when"), Rate: strings.TrimSpace(v.get("rate")), Approve: v.on("approve"),
+	}}
+	saved, err := v.ReplaceRule(v.ctx, v.get("id"), request)
+	result := done("Saved the rule. It holds from the next call.", saved.Notes...)
+	result.To = linkIn(saved.Place, "/rules")
+	return result, err
+}
+
+func removeRule(v *visit) (outcome, error) {
+	_, err := v.RemoveRule(v.ctx, v.get("id"))
+	return done("Removed the rule."), err
+}
+
+func explainer(v *visit) (view, error) { //nolint:unparam // the shape of every page
+	return view{"Explain a call", "Rules", explainPage(v, chosenAgent(v))}, nil
+}
+
+func explain(v *visit) (outcome, error) {
+	e, err := v.Explain(v.ctx, v.get("agent"), admin.CallRequest{
+		Server: strings.TrimSpace(v.get("server")), Tool: strings.TrimSpace(v.get("tool")), Arguments: mcp.Raw(strings.TrimSpace(v.get("arguments"))),
+	})
+	return outcome{Stay: true, Into: "explanation", part: explanation(e)}, err
+}
+
+func decisionName(decision string) (name, tone string) {
+	switch decision {
+	case admin.DecisionAllowed:
+		return "Allowed", "good"
+	case admin.DecisionApproval:
+		return "Needs approval", "warn"
+	}
+	return "Denied", "bad"
+}
+
+func effectTone(effect gateway.Effect) string {
+	return map[gateway.Effect]string{gateway.Passes: "good", gateway.Asks: "warn", gateway.Denies: "bad"}[effect]
+}
