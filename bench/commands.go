@@ -3,64 +3,235 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
+	"crypto/rand"
 	"fmt"
+	"io"
 	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
 )
 
-var commandMeasures = []measure{{"commands: 20 tools", commandsWith(20)}, {"commands: 10,000 tools", commandsWith(9998)}}
+var commandMeasures = []measure{
+	{"commands: each is timed", expectAllTimed}, {"commands: 20 tools", commandsWith(20)}, {"commands: 10,000 tools", commandsWith(9998)},
+	{"commands: 10,000 agents", func(r *rig) {
+		g, serverURL := r.gateway(), r.server("-tools", "20")
+		g.populate(serverURL, sized(10_000, 10))
+		g.addRemote(serverURL)
+		timeSteps(g)
+	}},
+}
 
 func commandsWith(tools int) func(*rig) {
 	return func(r *rig) {
 		g := r.gateway()
 		g.addRemote(r.server("-tools", fmt.Sprint(sized(tools, 20))))
-		timeCommands(r.name, g)
+		timeSteps(g)
 	}
 }
 
-// timeCommands times each command, and the API route behind it alone. The gateway has the server up.
-func timeCommands(name string, g *gateway) {
-	url := g.api(http.MethodGet, "/servers/up", "").Get("url").Str
-	var serial int
-	var token string
-	fill := func(text string) string {
-		return strings.NewReplacer("NEW", fmt.Sprint("new", serial), "URL", url, "TOKEN", token, "SECRET", madeUpSecret()).Replace(text)
+// A walk is one pass through the steps: by their commands where they have one, or else by their routes.
+type walk struct {
+	*gateway
+	values map[string]string
+	reply  string      // of the last route
+	held   chan string // gets the result of the call that waits for approval
+}
+
+var capitals = regexp.MustCompile(`\b[A-Z]{3,}\b`)
+
+func (w *walk) fill(text string) string {
+	return capitals.ReplaceAllStringFunc(text, func(word string) string {
+		if word == "RUNTOKEN" {
+			return "pbt_" + strings.ToLower(rand.Text()+rand.Text())
+		}
+		return cmp.Or(w.values[word], word)
+	})
+}
+
+// send returns the reply to a route. That of a run stays open, so it ends with its first line.
+func (w *walk) send(route, body string) string {
+	method, path, _ := strings.Cut(w.fill(route), " ")
+	client, request := w.admin, must(http.NewRequestWithContext(w.rig.ctx, method, "http://localhost"+adminPath+path, strings.NewReader(w.fill(body))))
+	if path, ok := strings.CutPrefix(path, "AGENT"); ok {
+		client, request.URL, request.Host = http.DefaultClient, must(url.Parse(strings.TrimSuffix(w.url, "/mcp")+path)), ""
+		request.Header.Set("Authorization", "Bearer "+w.token)
 	}
-	steps := []struct{ command, method, path, body string }{
-		{"agent add NEW", http.MethodPost, "/agents", `{"name":"NEW"}`},
-		{"agent list", http.MethodGet, "/agents", ""},
-		{"agent show bench", http.MethodGet, "/agents/bench", ""},
-		{"token add NEW", http.MethodPost, "/agents/NEW/tokens", ""},
-		{"token list NEW", http.MethodGet, "/agents/NEW/tokens", ""},
-		{"token revoke NEW TOKEN", http.MethodDelete, "/agents/NEW/tokens/TOKEN", ""},
-		{"server add own --agent NEW --allow-private --url URL", http.MethodPost, "/servers?agent=NEW", `{"name":"own","url":"URL","allowPrivate":true}`},
-		{"server edit own --agent NEW --header X-Key=SECRET", http.MethodPatch, "/servers/own?agent=NEW", `{"headers":{"X-Key":"SECRET"}}`},
-		{"server list", http.MethodGet, "/servers", ""},
-		{"server show up", http.MethodGet, "/servers/up", ""},
-		{"server sync up", http.MethodPost, "/servers/up/sync", ""},
-		{"server logs up", http.MethodGet, "/servers/up/logs", ""},
-		{"server accept up", http.MethodPost, "/servers/up/accept", ""},
-		{"grant up --read-only --agent NEW", http.MethodPost, "/grants", `{"server":"up","agent":"NEW","readOnly":true}`},
-		{"revoke up blob --agent NEW", http.MethodPost, "/revocations", `{"server":"up","agent":"NEW","tools":["blob"]}`},
-		{`call --agent bench up echo {"text":"x"}`, http.MethodPost, "/agents/bench/calls", `{"server":"up","tool":"echo","arguments":{"text":"x"}}`},
-		{"server mask up --agent NEW", http.MethodPost, "/servers/up/mask?agent=NEW", ""},
-		{"server remove own --agent NEW", http.MethodDelete, "/servers/own?agent=NEW", ""},
-		{"agent remove NEW", http.MethodDelete, "/agents/NEW", ""},
-		{"audit list", http.MethodGet, "/audit", ""},
-		{"doctor up", http.MethodPost, "/doctor?key=up", ""},
+	reply := exchange(client, request)
+	defer reply.Close()
+	if strings.Contains(body, "RUNTOKEN") {
+		return must(bufio.NewReader(reply).ReadString('\n'))
 	}
-	taken := make([][2][]float64, len(steps))
-	for serial = range 2 * settings.rounds {
-		for i, step := range steps {
-			if strings.Contains(step.path, "TOKEN") {
-				token = g.api(http.MethodGet, fill("/agents/NEW/tokens"), "").Get("0.id").Str
+	return strings.TrimSpace(string(must(io.ReadAll(reply))))
+}
+
+// take does a step, checks what comes back, and returns the milliseconds that it took.
+func (w *walk) take(s step, byCommand bool) (took float64) {
+	if s.before != nil {
+		s.before(w)
+	}
+	want := s.holds
+	if byCommand {
+		cmd := w.command(loadCore, strings.Fields(w.fill(s.command))...)
+		cmd.Stdin, cmd.Stderr, want = strings.NewReader(w.fill(s.input)), nil, s.shows
+		var output []byte
+		var err error
+		took = millis(1, func() { output, err = cmd.CombinedOutput() })
+		expect(err == nil, "%s: %v: %.500s", s.command, err, output)
+		w.reply = string(output)
+	} else {
+		took = millis(1, func() { w.reply = w.send(s.route, s.body) })
+	}
+	expect(want != "" && regexp.MustCompile(w.fill(want)).MatchString(w.reply), "%s does not match %s: %.500s", s.name(), want, w.reply)
+	if s.after != nil {
+		s.after(w)
+	}
+	return took
+}
+
+var commandWords = regexp.MustCompile(`^[a-z-]+( [a-z]+)?`)
+
+func (s step) name() string { return cmp.Or(commandWords.FindString(s.command), s.route) }
+
+// timeSteps times each command, and the route behind it alone. The gateway has the server up.
+func timeSteps(g *gateway) {
+	locked := g.rig.server("-oauth")
+	w := &walk{gateway: g, values: map[string]string{
+		"URL": g.api(http.MethodGet, "/servers/up", "").Get("url").Str, "LOCKED": locked, "HOOK": strings.TrimSuffix(locked, "/mcp") + "/hook",
+		"SECRET": madeUpSecret(), "TOKEN": g.token, "FLOW": strconv.Quote(benchFlow), "FILE": "input",
+	}}
+	ofCommands, ofRoutes := make([][]float64, len(steps)), make([][]float64, len(steps))
+	for serial := range 2 * settings.rounds {
+		w.values["NEW"] = fmt.Sprint("new", serial)
+		for i, s := range steps {
+			if s.route == "" || s.command != "" && serial%2 == 0 {
+				ofCommands[i] = append(ofCommands[i], w.take(s, true))
+			} else {
+				ofRoutes[i] = append(ofRoutes[i], w.take(s, false))
 			}
-			ways := [2]func(){func() { g.run(strings.Fields(fill(step.command))...) }, func() { g.api(step.method, fill(step.path), fill(step.body)) }}
-			taken[i][serial%2] = append(taken[i][serial%2], millis(1, ways[serial%2]))
 		}
 	}
-	for i, step := range steps {
-		words := strings.Fields(step.command)
-		report(name+": "+strings.Join(words[:min(len(words), 2)], " "), "%.1f ms; its route %.1f ms", median(taken[i][0]), median(taken[i][1]))
+	for i, s := range steps {
+		var figures []string
+		if s.command != "" {
+			figures = append(figures, fmt.Sprintf("command %.1f ms", median(ofCommands[i])))
+		}
+		if s.route != "" {
+			figures = append(figures, fmt.Sprintf("route %.1f ms", median(ofRoutes[i])))
+		}
+		report(g.rig.name+": "+s.name(), "%s", strings.Join(figures, ", "))
 	}
+}
+
+// expectAllTimed holds the steps to the commands of the binary and the operations of its OpenAPI document.
+// A quick run only names what is missing.
+func expectAllTimed(r *rig) {
+	g, routes := r.gateway(), http.NewServeMux()
+	missing := g.commands("")
+	for path, operations := range g.api(http.MethodGet, "/openapi.json", "").Get("paths").ForEach {
+		for method := range operations.Map() {
+			pattern := strings.ToUpper(method) + " " + strings.TrimPrefix(path.Str, adminPath)
+			routes.Handle(pattern, http.NotFoundHandler())
+			missing = append(missing, pattern)
+		}
+	}
+	total := len(missing)
+	for _, s := range steps {
+		method, path, _ := strings.Cut(s.route, " ")
+		_, pattern := routes.Handler(&http.Request{Method: method, URL: must(url.Parse(path))})
+		missing = slices.DeleteFunc(missing, func(name string) bool { return name == pattern || strings.HasPrefix(s.command+" ", name+" ") })
+	}
+	timed := total - len(missing)
+	missing = slices.DeleteFunc(missing, func(name string) bool { return untimed[name] != "" })
+	report(r.name, "%d of %d commands and operations; left out with no reason: %s", timed, total, cmp.Or(strings.Join(missing, ", "), "none"))
+	expect(settings.quick || len(missing) == 0, "add a step for each of those to bench/steps.go")
+}
+
+var listedCommand = regexp.MustCompile(`(?m)^  ([a-z-]+) `)
+
+// commands returns the commands that are at or below one, by the lists in their help.
+func (g *gateway) commands(parent string) (all []string) {
+	_, list, isGroup := strings.Cut(string(must(g.command(loadCore, strings.Fields(parent+" --help")...).Output())), "Available Commands:\n")
+	if !isGroup {
+		return []string{parent}
+	}
+	list, _, _ = strings.Cut(list, "\n\n")
+	for _, match := range listedCommand.FindAllStringSubmatch(list, -1) {
+		all = append(all, g.commands(strings.TrimSpace(parent+" "+match[1]))...)
+	}
+	return all
+}
+
+// What follows prepares a step or cleans up after it, and is not timed.
+
+func request(route, body string) func(*walk) { return func(w *walk) { w.send(route, body) } }
+
+// keep makes KEPT a field of a route's reply.
+func keep(route, body, field string) func(*walk) {
+	return func(w *walk) { w.values["KEPT"] = gjson.Get(w.send(route, body), field).Str }
+}
+
+// keepReply makes KEPT a field of the step's own reply.
+func keepReply(field string) func(*walk) {
+	return func(w *walk) { w.values["KEPT"] = gjson.Get(w.reply, field).Str }
+}
+
+// file writes FILE.
+func file(text string) func(*walk) { return fileAt("input", text) }
+
+// fileAt writes a file below the rig's folder, which is the home and the working folder of the commands.
+func fileAt(name, text string) func(*walk) {
+	return func(w *walk) {
+		path := filepath.Join(w.rig.dir, name)
+		check(os.MkdirAll(filepath.Dir(path), 0o700))
+		check(os.WriteFile(path, []byte(w.fill(text)), 0o600))
+	}
+}
+
+// holdCall makes a call that waits for approval, whose id becomes KEPT.
+func (w *walk) holdCall() {
+	cmd := w.command(loadCore, "call", "--agent", w.values["NEW"], "up", "echo", `{"text":"held"}`)
+	cmd.Stderr, w.held = nil, make(chan string, 1)
+	go func() {
+		output, _ := cmd.CombinedOutput() // a denial fails
+		w.held <- string(output)
+	}()
+	for w.values["KEPT"] = ""; w.values["KEPT"] == ""; time.Sleep(5 * time.Millisecond) {
+		expect(len(w.held) == 0, "the call did not wait")
+		keep("GET /approvals", "", "0.id")(w)
+	}
+}
+
+func released(want string) func(*walk) {
+	return func(w *walk) {
+		result := <-w.held
+		expect(strings.Contains(result, want), "the result of the call that waited lacks %q: %s", want, result)
+	}
+}
+
+// stepUntil runs the steps of the OAuth flow KEPT up to a state, and makes STATE that of its authorization URL.
+func stepUntil(state string) func(*walk) {
+	return func(w *walk) {
+		var flow gjson.Result
+		for flow.Get("state").Str != state {
+			expect(flow.Get("state").Str != "failed", "the OAuth flow failed: %s", flow.Get("failure").Raw)
+			flow = gjson.Parse(w.send("POST /oauth/flows/KEPT/steps", ""))
+		}
+		w.values["STATE"] = must(url.Parse(flow.Get("authorizationUrl").Str)).Query().Get("state")
+	}
+}
+
+func (w *walk) restart() {
+	check(w.cmd.Wait())
+	w.start()
+	w.send("GET /templates", "") // the routes and the scrubber are built on first use
 }

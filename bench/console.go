@@ -7,11 +7,42 @@ import (
 	"io"
 	"net/http"
 	"net/http/cookiejar"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
 
 var consoleMeasures = []measure{{"console", consolePages}}
+
+// pages are the paths of the console, each with a pattern of what the store must put into it.
+var pages = [][2]string{
+	{"/", `1 server and [\d,]+ agents.*>up<.*>ready<`},
+	{"/servers", `>up<.*http://127`},
+	{"/servers?agent=bench&edit=up", `name="url" value="http://127`},
+	{"/servers/new", `GitHub`},
+	{"/servers/up", `>echo<.*>filler_0001<`},
+	{"/agents", `>agent0<.*>agent10<`},
+	{"/agents/bench", `>bench<.*>up<`},
+	{"/agents/bench?tab=connect", `patchbay run bench`},
+	{"/agents/bench?tab=skills", `filler_0001`},
+	{"/templates", `>team<`},
+	{"/grants?agent=bench&server=up", `>echo<.*>filler_0001<`},
+	{"/grants?agent=bench&server=up&q=filler", `>filler_0000<.*>filler_0019<`},
+	{"/access", `>up<.*>agent0<.*>agent10<`},
+	{"/access?server=up&tool=echo", `>agent0<.*>agent10<`},
+	{"/playground?agent=bench", `>filler_0001<.*name="arg.text"`},
+	{"/connectors?agent=bench", `up.echo`},
+	{"/flows", `>each<`},
+	{"/flows/edit?agent=bench", `up.echo`},
+	{"/rules", `(>agent agent\d+<.*args.text != .*){20}`},
+	{"/rules?agent=agent7", `args.text != &#34;7&#34;`},
+	{"/rules/explain", `name="agent"`},
+	{"/approvals", `No call is waiting`},
+	{"/approvals/webhook", `No webhook`},
+	{"/audit", `(>tool\d<.*){40}`},
+	{"/audit?agent=agent7", `(>agent7<.*){15}`},
+}
 
 // fillForConsole gives a gateway agents, a server and records, and returns a signed-in reader of its pages.
 func (g *gateway) fillForConsole(agents, tools, records int) func(path string) string {
@@ -20,14 +51,16 @@ func (g *gateway) fillForConsole(agents, tools, records int) func(path string) s
 	for n := range agents {
 		g.api(http.MethodPost, "/agents", fmt.Sprintf(`{"name":"agent%d"}`, n))
 		g.api(http.MethodPost, "/grants", fmt.Sprintf(`{"server":"up","agent":"agent%d","tools":["echo","filler_%04d"]}`, n, n%20))
+		g.api(http.MethodPost, "/rules", fmt.Sprintf(`{"server":"up","agent":"agent%d","when":"args.text != \"%[1]d\""}`, n))
 	}
+	g.api(http.MethodPost, "/flows", `{"source":`+strconv.Quote(benchFlow)+`}`)
+	g.api(http.MethodPost, "/templates", `{"name":"team"}`)
 	g.seed(records)
 	base, browser := strings.TrimSuffix(g.url, "/mcp"), &http.Client{Jar: must(cookiejar.New(nil))}
 	read := func(path string) string {
-		response := must(browser.Do(must(http.NewRequestWithContext(g.rig.ctx, http.MethodGet, base+path, nil)))) //nolint:bodyclose // it is, behind must
-		defer response.Body.Close()
-		expect(response.StatusCode == http.StatusOK, "%s: %s", path, response.Status)
-		return string(must(io.ReadAll(response.Body)))
+		page := exchange(browser, must(http.NewRequestWithContext(g.rig.ctx, http.MethodGet, base+path, nil)))
+		defer page.Close()
+		return string(must(io.ReadAll(page)))
 	}
 	read(g.api(http.MethodPost, "/console/links", "").Get("path").Str)
 	return read
@@ -44,13 +77,15 @@ func consolePages(r *rig) {
 	}))
 	counted := large.api(http.MethodGet, "/audit/figures?span=day", "").Get("total.calls").Int()
 	expect(counted == int64(records), "the charts have %d of %d calls", counted, records)
-	for _, path := range []string{
-		"/", "/servers", "/servers?agent=bench&edit=up", "/servers/new", "/servers/up", "/agents", "/agents/bench", "/agents/bench?tab=connect",
-		"/agents/bench?tab=skills", "/templates", "/grants?agent=bench&server=up", "/grants?agent=bench&server=up&q=filler", "/access", "/access?server=up&tool=echo",
-		"/playground?agent=bench", "/connectors?agent=bench", "/flows", "/flows/edit?agent=bench", "/audit", "/audit?agent=agent7",
-	} {
+	for _, row := range pages {
+		path, want := row[0], regexp.MustCompile(`(?s)<main.*`+row[1]+`.*</html>$`)
 		page := func(read func(string) string) func() float64 {
-			return func() float64 { return millis(sized(9, 1), func() { read(path) }) }
+			return func() float64 {
+				var html string
+				took := millis(sized(9, 1), func() { html = read(path) })
+				expect(want.MatchString(html), "%s lacks %s", path, row[1])
+				return took
+			}
 		}
 		ratio, ofLarge, ofSmall := alternate(page(readLarge), page(readSmall))
 		report(r.name+": "+path, "%.2f times a small store, target 3 (%.2f and %.2f ms)", ratio, ofLarge, ofSmall)

@@ -44,7 +44,5 @@ func flowGrowth(r *rig) {
 	size := sized(10_000, 20)
 	ratio, ofLarge, ofSmall := alternate(over(size), over(size/10))
 	report(r.name+": foreach over 10,000 items", "%.1f times 1,000, target 12 (%.0f and %.0f ms)", ratio, ofLarge, ofSmall)
-	command, route := millis(settings.rounds, func() { g.run("flow", "run", "each", "--agent", "bench", "--input", `{"items":[1]}`) }), over(1)
-	report(r.name+": flow run, one item", "%.1f ms; its route %.1f ms", command, millis(settings.rounds, func() { route() }))
 	report(r.name+": peak memory", "%.0f MiB", memory(g.pid, "VmHWM"))
 }

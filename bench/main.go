@@ -22,7 +22,7 @@ var settings struct {
 	program, against string
 	only             *regexp.Regexp
 	quick            bool
-	rounds           int
+	rounds, records  int
 	round            time.Duration
 	soak             time.Duration
 	profile          string
@@ -45,6 +45,7 @@ func main() {
 	flag.BoolVar(&settings.quick, "quick", false, "check the answers on small sizes; the figures mean nothing")
 	flag.IntVar(&settings.rounds, "rounds", 7, "how often the contestants alternate")
 	flag.DurationVar(&settings.round, "round", time.Second, "how long each runs in a round")
+	flag.IntVar(&settings.records, "records", 5_000_000, "how many calls the large journal has")
 	flag.DurationVar(&settings.soak, "soak", 10*time.Minute, "how long the soak lasts")
 	flag.StringVar(&settings.profile, "profile", "", "write a CPU profile of the gateway under each call measure into this folder")
 	flag.Parse()

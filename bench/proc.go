@@ -47,9 +47,35 @@ func cpuTime(pids ...int) (total time.Duration) {
 }
 
 // memory returns a field of a process's status, such as RssAnon, in MiB.
-func memory(pid int, field string) float64 {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), field+":")
-	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / 1024
+func memory(pid int, field string) float64 { return must(readMemory(pid, field)) }
+
+func readMemory(pid int, field string) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	var kibibytes float64
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &kibibytes)
+	return kibibytes / 1024, err
+}
+
+// peakOf follows the RssAnon of a process that will end, until the returned function is called.
+// The kernel's own peak will not do, since it counts the program's file, and the parent at the fork.
+func peakOf(pid int, peak *float64) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		for {
+			size, _ := readMemory(pid, "RssAnon") // 0 once it has ended
+			*peak = max(*peak, size)
+			select {
+			case <-done:
+				return
+			case <-time.After(20 * time.Millisecond):
+			}
+		}
+	}()
+	return func() { done <- struct{}{} }
 }
 
 // growth returns how far a process's memory rises above its present size during work, in MiB.

@@ -115,7 +115,7 @@ type gateway struct {
 func (r *rig) gateway() *gateway { return r.gatewayOf(settings.program) }
 
 func (r *rig) gatewayOf(program string) *gateway {
-	g := &gateway{rig: r, program: program, home: home.Dir(must(os.MkdirTemp(r.dir, "data")))}
+	g := &gateway{rig: r, program: must(filepath.Abs(program)), home: home.Dir(must(os.MkdirTemp(r.dir, "data")))}
 	g.admin = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return g.home.Dial(ctx) }}}
 	g.start()
 	g.token, g.prefix = g.api(http.MethodPost, "/agents", `{"name":"bench"}`).Get("token").Str, "up__"
@@ -124,7 +124,7 @@ func (r *rig) gatewayOf(program string) *gateway {
 
 func (g *gateway) command(core string, args ...string) *exec.Cmd {
 	cmd := g.rig.command(core, append([]string{g.program}, args...)...)
-	cmd.Env = append(cmd.Env, "PATCHBAY_HOME="+string(g.home))
+	cmd.Dir, cmd.Env = g.rig.dir, append(cmd.Env, "PATCHBAY_HOME="+string(g.home), "HOME="+g.rig.dir, "TMPDIR="+g.rig.dir)
 	return cmd
 }
 
@@ -139,17 +139,28 @@ func (g *gateway) start() {
 func (g *gateway) run(args ...string) { must(g.command(loadCore, args...).Output()) }
 
 func (g *gateway) open(method, path, body string) io.ReadCloser {
-	response := must(g.admin.Do(must(http.NewRequestWithContext(g.rig.ctx, method, "http://localhost"+path, strings.NewReader(body))))) //nolint:bodyclose // the caller does
+	return exchange(g.admin, must(http.NewRequestWithContext(g.rig.ctx, method, "http://localhost"+path, strings.NewReader(body))))
+}
+
+// exchange returns the body of a reply, which must be a success.
+func exchange(client *http.Client, request *http.Request) io.ReadCloser {
+	response := must(client.Do(request)) //nolint:bodyclose // the caller does
 	if response.StatusCode/100 != 2 {
-		panic(fmt.Sprintf("%s %s: %s", method, path, must(io.ReadAll(response.Body))))
+		panic(fmt.Sprintf("%s %s: %s: %.1000s", request.Method, request.URL, response.Status, must(io.ReadAll(response.Body))))
 	}
 	return response.Body
 }
 
-func (g *gateway) api(method, path, body string) gjson.Result {
-	reply := g.open(method, "/api/v1"+path, body)
+func (g *gateway) read(method, path, body string) string {
+	reply := g.open(method, path, body)
 	defer reply.Close()
-	return gjson.Parse(string(bytes.TrimSpace(must(io.ReadAll(reply)))))
+	return string(bytes.TrimSpace(must(io.ReadAll(reply))))
+}
+
+const adminPath = "/api/v1"
+
+func (g *gateway) api(method, path, body string) gjson.Result {
+	return gjson.Parse(g.read(method, adminPath+path, body))
 }
 
 func madeUpSecret() string { return "sk-" + rand.Text() + rand.Text()[:14] }

@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -89,7 +91,6 @@ func fleet(r *rig) {
 	report(r.name+": peak memory", "%.0f MiB, target 300", memory(large.pid, "VmHWM"))
 	stop(large.cmd)
 	report(r.name+": start to ready", "%.0f ms", millis(1, large.start))
-	timeCommands(r.name, large)
 }
 
 func streams(r *rig) {
@@ -161,7 +162,7 @@ func largestResult(r *rig) {
 	}
 }
 
-// soak mixes the kinds of call with new sessions and changes, and compares the memory of its last third with that of its first.
+// soak mixes the kinds of call with new sessions and changes, and compares the memory of its thirds.
 func soak(r *rig) {
 	g := r.gateway()
 	g.addLocal(9, "-tools", "100")
@@ -170,15 +171,27 @@ func soak(r *rig) {
 		loads = append(loads, g.newLoad(revision, 32, echo(100)), g.newLoad(revision, 4, blob("escapes", 200_000)), g.newLoad(revision, 4, list(102)),
 			g.newLoad(revision, 4, denied), g.newLoad(revision, 4, func(c *client) error { return echo(100)(c.greet()) }))
 	}
-	var sizes []float64
+	var sizes, live []float64
 	calls := 0
 	for began := time.Now(); time.Since(began) < settings.soak || len(sizes) < 3; {
 		for _, l := range loads {
 			calls += len(l.drive(settings.round / 2))
 			sizes = append(sizes, memory(g.pid, "RssAnon"))
 		}
+		live = append(live, g.liveHeap())
 		g.run("server", "edit", "up", "--env", "KEY_0="+madeUpSecret())
 	}
-	third := len(sizes) / 3
-	report(r.name, "%.1f MiB in the first third, %.1f in the last, over %d calls", median(sizes[:third]), median(sizes[2*third:]), calls)
+	thirds := func(values []float64) string {
+		n := max(len(values)/3, 1)
+		return fmt.Sprintf("%.2f, %.2f and %.2f MiB", median(values[:n]), median(values[(len(values)-n)/2:][:n]), median(values[len(values)-n:]))
+	}
+	report(r.name+": RssAnon in each third", "%s, over %d calls", thirds(sizes), calls)
+	report(r.name+": live heap in each third", "%s", thirds(live))
+}
+
+// liveHeap returns the MiB that survive collection, which is where a leak shows apart from the collector's headroom.
+func (g *gateway) liveHeap() float64 {
+	g.read(http.MethodGet, "/debug/pprof/heap?gc=1", "") // it takes two collections to empty a sync.Pool
+	_, rest, _ := strings.Cut(g.read(http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", ""), "# HeapAlloc = ")
+	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / mebibyte
 }

@@ -40,6 +40,7 @@ func serve(args []string) {
 	overHTTP := flags.Bool("http", false, "serve HTTP and print the URL, in place of stdio")
 	events := flags.Bool("sse", false, "answer with server-sent events")
 	secure := flags.Bool("tls", false, "serve HTTPS")
+	locked := flags.Bool("oauth", false, "ask for a token, and be the authorization server too")
 	ca := flags.String("ca", "", "where to write the certificate")
 	fillers := flags.Int("tools", 0, "how many filler tools to list")
 	hang := flags.String("hang", "", "answer nothing if this file exists")
@@ -61,7 +62,36 @@ func serve(args []string) {
 		listener, scheme = tls.NewListener(listener, &tls.Config{Certificates: issuer.TLS.Certificates}), "https"
 	}
 	fmt.Printf("%s://%s/mcp\n", scheme, listener.Addr())
-	check((&fasthttp.Server{MaxRequestBodySize: 64 << 20, Handler: func(c *fasthttp.RequestCtx) { s.serveHTTP(c, *events) }}).Serve(listener))
+	check((&fasthttp.Server{MaxRequestBodySize: 64 << 20, Handler: func(c *fasthttp.RequestCtx) {
+		if !*locked || authorize(c) {
+			s.serveHTTP(c, *events)
+		}
+	}}).Serve(listener))
+}
+
+// authorize reports whether a request is for MCP and has the token. It answers every other, as an authorization
+// server that refuses nobody. A path that it does not know, such as a webhook's, accepts what is posted.
+func authorize(c *fasthttp.RequestCtx) bool {
+	const token = "made-up-access-token"
+	origin := "http://" + string(c.Host())
+	c.SetContentType("application/json")
+	switch path := string(c.Path()); {
+	case path == "/mcp" && string(c.Request.Header.Peek("Authorization")) == "Bearer "+token:
+		return true
+	case path == "/mcp":
+		c.Response.Header.Set("WWW-Authenticate", `Bearer resource_metadata="`+origin+`/resource"`)
+		c.SetStatusCode(fasthttp.StatusUnauthorized)
+	case path == "/resource":
+		must(fmt.Fprintf(c, `{"resource":"%[1]s/mcp","authorization_servers":["%[1]s"]}`, origin))
+	case path == "/.well-known/oauth-authorization-server":
+		must(fmt.Fprintf(c, `{"issuer":"%[1]s","authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token",`+
+			`"revocation_endpoint":"%[1]s/revoke","response_types_supported":["code"],"code_challenge_methods_supported":["S256"]}`, origin))
+	case path == "/token":
+		c.SetBodyString(`{"access_token":"` + token + `","token_type":"Bearer","expires_in":3600}`)
+	case !c.IsPost():
+		c.SetStatusCode(fasthttp.StatusNotFound)
+	}
+	return false
 }
 
 func (s *server) serveHTTP(c *fasthttp.RequestCtx, events bool) {
