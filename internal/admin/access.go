@@ -90,9 +90,20 @@ func (a *Admin) Callers(key, tool string, w Window) (access Access) {
 	s := a.Gateway.Snapshot()
 	d := a.digest(s)
 	offers := keep(a, s, "offers "+key, func() (offers []config.Offer) {
-		for _, agent := range d.agents {
-			offer, _ := s.View(agent).Offer(key)
-			offers = append(offers, offer)
+		// A view costs as much as it has servers, so none is computed for an agent that no grant on this one reaches.
+		granted := map[config.Layer]bool{}
+		for _, server := range append([]*config.Server{config.Own}, d.enabled...) {
+			if server.Key == key {
+				for _, grant := range s.GrantsOn(server) {
+					granted[grant.Layer] = true
+				}
+			}
+		}
+		offers = make([]config.Offer, len(d.agents))
+		for i, agent := range d.agents {
+			if slices.ContainsFunc(s.Chain(agent.Layer()), func(layer config.Layer) bool { return granted[layer] }) {
+				offers[i], _ = s.View(agent).Offer(key)
+			}
 		}
 		return offers
 	})

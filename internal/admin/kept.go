@@ -53,7 +53,7 @@ func (a *Admin) departs(s *config.Snapshot, server *config.Server) bool {
 func (a *Admin) QuickDiff(ctx context.Context, ref Ref) ([]Drift, error) {
 	s := a.Gateway.Snapshot()
 	server, err := ref.findInherited(s)
-	if err != nil || server.Enabled && a.digest(s).drifted[server.ID] == nil && !a.departs(s, server) {
+	if err != nil || server.Enabled && a.digest(s).drifted()[server.ID] == nil && !a.departs(s, server) {
 		return nil, err
 	}
 	return a.Diff(ctx, ref)

@@ -20,10 +20,9 @@ type digest struct {
 	enabled  []*config.Server // by key
 	servers  int
 	keys     []string
-	granted  bool
-	drifted  map[string][]string // tools, by server id
-	heirs    map[string][]string // names, by template id
-	kept     map[any]any         // see keep
+	drifted  func() map[string][]string // driftedTools, which walks every pin, and which few pages need
+	heirs    map[string][]string        // names, by template id
+	kept     map[any]any                // see keep
 }
 
 // watched is what the Admin keeps for those who look at it.
@@ -39,7 +38,8 @@ func (a *Admin) digest(s *config.Snapshot) *digest {
 	if d := a.watched.latest; d != nil && d.snapshot == s {
 		return d
 	}
-	d := &digest{snapshot: s, agents: s.Agents(), heirs: heirNames(s), kept: map[any]any{}, drifted: map[string][]string{}}
+	d := &digest{snapshot: s, agents: s.Agents(), heirs: heirNames(s), kept: map[any]any{}}
+	d.drifted = sync.OnceValue(func() map[string][]string { return driftedTools(s) })
 	for _, agent := range d.agents {
 		if agent.Paused {
 			d.paused = append(d.paused, agent.Name)
@@ -51,21 +51,27 @@ func (a *Admin) digest(s *config.Snapshot) *digest {
 		}
 	}
 	slices.SortFunc(d.enabled, func(a, b *config.Server) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Layer, b.Layer)) })
+	if len(s.GrantsOn(config.Own)) > 0 { // Patchbay's own tools are in no layer, and are called like any others
+		d.keys = append(d.keys, config.ReservedKey)
+	}
+	d.keys = slices.Compact(slices.Sorted(slices.Values(d.keys)))
+	a.watched.latest = d
+	return d
+}
+
+// driftedTools returns the drifted tools of each server that has a grant in force, by its id.
+func driftedTools(s *config.Snapshot) map[string][]string {
+	drifted := map[string][]string{}
 	for _, layer := range s.Layers() {
 		for key, grant := range s.GrantsIn(layer) {
 			offer := config.Offer{Server: s.Resolve(layer, key), Catalog: s.Catalog(grant.ServerID), Grants: []*config.Grant{grant}}
-			d.granted, d.drifted[grant.ServerID] = true, append(d.drifted[grant.ServerID], offer.Drifted()...)
-			if key == config.ReservedKey { // Patchbay's own tools are in no layer, and are called like any others
-				d.keys = append(d.keys, key)
-			}
+			drifted[grant.ServerID] = append(drifted[grant.ServerID], offer.Drifted()...)
 		}
 	}
-	d.keys = slices.Compact(slices.Sorted(slices.Values(d.keys)))
-	for id, names := range d.drifted {
-		d.drifted[id] = slices.Compact(slices.Sorted(slices.Values(names)))
+	for id, names := range drifted {
+		drifted[id] = slices.Compact(slices.Sorted(slices.Values(names)))
 	}
-	a.watched.latest = d
-	return d
+	return drifted
 }
 
 // A Window is one stretch of a list that may be long.
@@ -116,10 +122,10 @@ type Overview struct {
 func (a *Admin) Overview(ctx context.Context, servers int) (Overview, error) {
 	s := a.Gateway.Snapshot()
 	d := a.digest(s)
-	o := Overview{Switch: Switch{s.Paused(), d.paused}, AgentCount: len(d.agents), ServerCount: len(d.enabled), Granted: d.granted, Recording: a.Journal.Writable()}
+	o := Overview{Switch: Switch{s.Paused(), d.paused}, AgentCount: len(d.agents), ServerCount: len(d.enabled), Granted: len(d.drifted()) > 0, Recording: a.Journal.Writable()}
 	var troubled, well []*config.Server
 	for _, server := range d.enabled {
-		if a.status(s, server).State != StateReady || d.drifted[server.ID] != nil {
+		if a.status(s, server).State != StateReady || d.drifted()[server.ID] != nil {
 			troubled = append(troubled, server)
 		} else {
 			well = append(well, server)
@@ -127,7 +133,7 @@ func (a *Admin) Overview(ctx context.Context, servers int) (Overview, error) {
 	}
 	o.Troubled = len(troubled)
 	for _, server := range append(troubled, well...)[:min(servers, len(d.enabled))] {
-		o.Servers = append(o.Servers, Health{a.describeServer(s, server), d.drifted[server.ID]})
+		o.Servers = append(o.Servers, Health{a.describeServer(s, server), d.drifted()[server.ID]})
 	}
 	day, err := a.Figures("day")
 	if o.Called = day.Total.Calls > 0 || day.Partial; o.Called || err != nil {
