@@ -8,11 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
@@ -86,6 +87,12 @@ func (a *app) listAudit(ctx context.Context, query url.Values) error {
 	// An export that goes to a file shows how far it has come.
 	showsProgress := query.Get("limit") == "0" && query.Get("follow") == "false" && !isTerminal(os.Stdout)
 	defer showStatus("")
+	end := sync.OnceValue(func() int64 {
+		latest := maps.Clone(query)
+		latest.Set("limit", "1")
+		entry, _ := fetch[audit.Entry](ctx, request{method: http.MethodGet, path: "/audit", query: latest}) // or the bar is full at once
+		return entry.Cursor
+	})
 	var first, last audit.Entry
 	err := eachLine(ctx, request{method: http.MethodGet, path: "/audit", query: query}, func(line []byte, idle bool) (err error) {
 		if rows++; !a.json || rows%rowsAtOnce == 1 {
@@ -105,7 +112,7 @@ func (a *app) listAudit(ctx context.Context, query url.Values) error {
 			out.flush()
 		}
 		if showsProgress && rows%(20*rowsAtOnce) == 1 && rows > 1 {
-			showStatus(progressBar(int64(last.Time.Sub(first.Time)), int64(time.Since(first.Time))) + " " + count(rows-1, "event"))
+			showStatus(progressBar(last.Cursor-first.Cursor, end()-first.Cursor) + " " + count(rows-1, "event"))
 		}
 		return err
 	})
