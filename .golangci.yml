@@ -48,6 +48,11 @@ linters:
           list-mode: lax
           allow: [patchbay/internal/mcp, patchbay/internal/config, patchbay/internal/netguard]
           deny: [{ pkg: patchbay/, desc: imports point down }]
+        telemetry:
+          files: ["**/internal/telemetry/*.go", "!$test"]
+          list-mode: lax
+          allow: [patchbay/internal/mcp, patchbay/internal/buildinfo, patchbay/internal/audit, patchbay/internal/netguard]
+          deny: [{ pkg: patchbay/, desc: imports point down }]
         fleet:
           files: ["**/internal/{yamlfile,preset,skill,manifest,clients}/*.go", "!$test"]
           list-mode: lax

@@ -59,7 +59,7 @@ func (g *Gateway) For(t testing.TB) *Gateway {
 	return &same
 }
 
-var listening = regexp.MustCompile(`listening on (https?://\S+)\n`)
+var listening = regexp.MustCompile(`listening on (https?://[^\s"]+)[\n"]`)
 
 // Start runs the gateway, on the address that it had before if it has had one.
 func (g *Gateway) Start(flags ...string) *Gateway {
@@ -164,11 +164,24 @@ func (g *Gateway) Audit(flags ...string) (events []gjson.Result) {
 // API sends a request to the admin API through the socket. Headers come as a name and then its value.
 func (g *Gateway) API(method, path, body string, headers ...string) (status int, reply gjson.Result) {
 	g.T.Helper()
+	status, text := g.overSocket(method, "/api/v1"+path, body, headers)
+	return status, gjson.Parse(text)
+}
+
+// Metrics returns the page for Prometheus.
+func (g *Gateway) Metrics() string {
+	g.T.Helper()
+	_, page := g.overSocket(http.MethodGet, "/metrics", "", nil)
+	return page
+}
+
+func (g *Gateway) overSocket(method, path, body string, headers []string) (int, string) {
+	g.T.Helper()
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return home.Dir(g.Home).Dial(ctx)
 	}}
-	status, _, text := g.send(transport, method, "http://localhost/api/v1"+path, body, headers)
-	return status, gjson.Parse(text)
+	status, _, text := g.send(transport, method, "http://localhost"+path, body, headers)
+	return status, text
 }
 
 // HTTP sends a request to the gateway's port.

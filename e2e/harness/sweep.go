@@ -19,7 +19,7 @@ import (
 func Marker() string { return "mk" + rand.Text()[:12] + `/+"&` + rand.Text()[:12] }
 
 // Sweep fails the test if a marker is anywhere that a secret must not be: in all that the gateway has
-// logged, printed or answered so far, the reply of each GET route of its API, the data folder, or the
+// logged, printed or answered so far, the reply of each GET route of its API, its metrics, the data folder, or the
 // arguments of its processes. A new route joins the sweep through the OpenAPI document.
 func (g *Gateway) Sweep(markers ...string) {
 	g.T.Helper()
@@ -87,4 +87,5 @@ func (g *Gateway) readEverything() {
 		})
 	}
 	g.Audit()
+	g.Metrics()
 }

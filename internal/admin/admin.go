@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -41,6 +42,7 @@ type Options struct {
 	Log          *slog.Logger
 
 	FirstToken *config.AdminToken // that the gateway was started with, or nil
+	Metrics    http.Handler       // the page for Prometheus
 }
 
 // An Admin changes and shows the configuration of one gateway. It is safe for concurrent use.

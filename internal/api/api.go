@@ -23,6 +23,9 @@ import (
 // Path is what every route begins with.
 const Path = "/api/v1"
 
+// MetricsPath is where the API's handler also serves Prometheus, which expects it there.
+const MetricsPath = "/metrics"
+
 // An Authenticator returns who sent a request, or why that is no admin.
 type Authenticator func(*http.Request) (admin.Identity, error)
 
@@ -54,7 +57,11 @@ func New(closing context.Context, a *admin.Admin, stop func()) *API {
 
 // Handler returns the API behind an Authenticator, which is asked before any routing.
 func (api *API) Handler(authenticate Authenticator) http.Handler {
-	return api.Guard(authenticate, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return api.guard(authenticate, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == MetricsPath {
+			api.admin.Metrics.ServeHTTP(w, r)
+			return
+		}
 		if who := admin.IdentityOf(r.Context()); who.ReadOnly && r.Method != http.MethodGet && r.Method != http.MethodHead {
 			if _, route := api.routes().Handler(r); !reading[route] {
 				writeProblem(w, api.problem(api.admin.RefuseReadOnly(who, route)))
@@ -67,8 +74,8 @@ func (api *API) Handler(authenticate Authenticator) http.Handler {
 	}))
 }
 
-// Guard returns a handler that only admins reach, whether or not they are read-only.
-func (api *API) Guard(authenticate Authenticator, next http.Handler) http.Handler {
+// guard returns a handler that only admins reach, whether or not they are read-only.
+func (api *API) guard(authenticate Authenticator, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")

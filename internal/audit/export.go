@@ -28,10 +28,18 @@ func (j *Journal) Take(ctx context.Context, q Query, limit int) (entries []*Entr
 	return entries, nil
 }
 
+var asRecorded = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true))
+
+// Line returns an entry as WriteLines writes it.
+func (e *Entry) Line() ([]byte, error) {
+	line, err := json.Marshal(e, asRecorded)
+	return append(line, '\n'), err
+}
+
 // WriteLines writes the entries of a query as JSON Lines.
 func (j *Journal) WriteLines(ctx context.Context, w io.Writer, q Query) error {
 	buffer := bufio.NewWriterSize(w, 32<<10)
-	encoder := jsontext.NewEncoder(buffer, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true))
+	encoder := jsontext.NewEncoder(buffer, asRecorded)
 	for entry, err := range j.Entries(ctx, q) {
 		if err == nil {
 			err = json.MarshalEncode(encoder, entry)

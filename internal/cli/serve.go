@@ -21,6 +21,7 @@ import (
 	"patchbay/internal/gateway"
 	"patchbay/internal/home"
 	"patchbay/internal/secret"
+	"patchbay/internal/telemetry"
 	"patchbay/internal/upstream"
 )
 
@@ -39,7 +40,8 @@ Environment:
   PATCHBAY_HOME                 the data folder
   PATCHBAY_KEY                  the master key (32 bytes, base64), in place of the key file
   PATCHBAY_ADMIN_TOKEN          a first admin token, for a gateway whose machine has no shell
-  PATCHBAY_ALLOW_PRIVATE_URLS   1 lets every server have a private or loopback URL`,
+  PATCHBAY_ALLOW_PRIVATE_URLS   1 lets every server have a private or loopback URL
+  OTEL_EXPORTER_OTLP_ENDPOINT   sends traces to this collector, over HTTP`,
 		Example: "  patchbay serve\n  patchbay serve --listen 127.0.0.1:8000 --audit-args hash --audit-retention 90d\n" +
 			"  patchbay serve --listen :7433 --tls-cert tls.crt --tls-key tls.key",
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -51,10 +53,12 @@ Environment:
 					options.Flags = append(options.Flags, "--"+flag.Name+"="+cmp.Or(flag.Value.String(), "0"))
 				}
 			})
-			if options.Log = slog.New(slog.NewTextHandler(os.Stderr, nil)); a.json {
-				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
-			}
+			options.Log = slog.Default()
 			return daemon.Run(cmd.Context(), options, func(bound, url string, signIn func() string) {
+				if options.AuditStream == telemetry.ToStdout || flagText(cmd, logFormatFlag) == logJSON && !a.json {
+					options.Log.Info("Patchbay is listening on "+bound, "url", url, "home", options.Home) // standard output stays clean
+					return
+				}
 				started, link := map[string]string{"url": url, "home": string(options.Home), "socket": options.Home.Socket()}, "run `patchbay console`"
 				if !isKept(os.Stdout) {
 					link = signIn()
@@ -74,6 +78,8 @@ Environment:
 	flags.IntVar(&options.MaxServers, "max-servers", config.DefaultMaxServers, "how many enabled servers one agent may have")
 	flags.StringVar((*string)(&options.Arguments), "audit-args", string(gateway.ArgumentsFull),
 		"what the record keeps of a call's arguments: `mode` full (scrubbed, cut at 4 KiB), hash or none")
+	flags.StringVar(&options.AuditStream, "audit-stream", "", "also send each audit record to this `target`: a file or - for JSON Lines, or otlp for the collector in OTEL_EXPORTER_OTLP_ENDPOINT")
+	a.withLog(cmd)
 	flags.Var((*span)(&options.Retention), "audit-retention", "delete audit records older than this (default: keep all)")
 	flags.Var((*span)(&options.SyncInterval), "sync-interval", "list each server again this often; 0 never does")
 	flags.Var((*span)(&options.Upstream.IdleTimeout), "idle-timeout", "stop a server's process after this long unused")
@@ -101,8 +107,8 @@ func completeOptions(options *daemon.Options) (err error) {
 		}
 	}
 	// The flags are kept for the next start, which may be from another folder.
-	for _, file := range []*string{&options.TLSCert, &options.TLSKey} {
-		if *file != "" {
+	for _, file := range []*string{&options.TLSCert, &options.TLSKey, &options.AuditStream} {
+		if *file != "" && *file != telemetry.ToStdout && *file != telemetry.ToCollector {
 			if *file, err = filepath.Abs(*file); err != nil {
 				return err
 			}

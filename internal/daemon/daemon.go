@@ -42,6 +42,7 @@ type Options struct {
 	MaxServers   int
 	Arguments    gateway.ArgumentMode
 	Retention    time.Duration
+	AuditStream  string // a file, telemetry.ToStdout or telemetry.ToCollector; "" for none
 	SyncInterval time.Duration
 	Upstream     upstream.Options
 	Log          *slog.Logger
@@ -81,6 +82,11 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 		return err
 	}
 	defer closeLater(journal.Close)
+	seen, err := observe(options, journal)
+	if err != nil {
+		return err
+	}
+	defer seen.close()
 	socket, err := options.Home.Listen()
 	if err != nil {
 		return fmt.Errorf("the admin socket cannot be opened: %w", err)
@@ -93,6 +99,7 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 
 	administration := admin.New(admin.Options{Store: db, Journal: journal, MaxServers: options.MaxServers, SyncInterval: options.SyncInterval, Log: options.Log})
 	administration.Runner = &flow.Runner{Runs: db, Journal: journal, Arguments: options.Arguments == gateway.ArgumentsFull, Log: options.Log}
+	administration.Metrics = seen.page(administration)
 	administration.FirstToken = admin.FirstToken(options.AdminToken, db.Keys.Handles)
 	administration.AllowPrivate = options.Upstream.AllowPrivate
 	logins := &oauth.Keeper{Vault: administration, AllowPrivate: options.Upstream.AllowPrivate}
@@ -102,7 +109,7 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 	own.web.AllowPrivate = options.Upstream.AllowPrivate
 	administration.Gateway = gateway.New(snapshot, gateway.Options{
 		Journal: journal, Handles: db.Keys.Handles, Arguments: options.Arguments, Upstream: options.Upstream,
-		Trusts: &trust.Verifier{AllowPrivate: options.Upstream.AllowPrivate, Log: options.Log},
+		Trusts: &trust.Verifier{AllowPrivate: options.Upstream.AllowPrivate, Log: options.Log}, Observer: seen.Observer,
 		Listed: administration.Listed, Builtin: own.call, ApprovalTimeout: options.ApprovalTimeout,
 	})
 	administration.RestoreSkills()

@@ -11,6 +11,7 @@ import (
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
 	"patchbay/internal/endpoint"
+	"patchbay/internal/telemetry"
 )
 
 // A router serves the TCP port. It matches prefixes itself, so that no path is cleaned or redirected before authentication.
@@ -27,11 +28,11 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !rt.port.admits(r):
 		http.Error(w, rt.port.refusal(), http.StatusForbidden)
 	case within(path, endpoint.Path):
-		rt.agents.ServeHTTP(w, r)
-	case within(path, api.Path):
+		rt.agents.ServeHTTP(w, telemetry.WithParent(r))
+	case within(path, api.Path) || path == api.MetricsPath:
 		rt.admins.ServeHTTP(w, r)
 	case within(path, api.AgentPrefix):
-		rt.rest.ServeHTTP(w, r)
+		rt.rest.ServeHTTP(w, telemetry.WithParent(r))
 	case path == admin.CallbackPath:
 		rt.callback(w, r)
 	case path == "/readyz" && !rt.journal.Writable():
@@ -43,7 +44,9 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func isProbe(path string) bool { return path == "/healthz" || path == "/readyz" || path == "/metrics" }
+func isProbe(path string) bool {
+	return path == "/healthz" || path == "/readyz" || path == api.MetricsPath
+}
 
 // withProfiles adds Go's profiles to the socket, and only to that. They hold stacks and sizes, never data.
 func withProfiles(admins http.Handler) http.Handler {

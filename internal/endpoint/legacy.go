@@ -113,7 +113,7 @@ func (p *post) dispatchLegacy(m *mcp.Message) *mcp.Message {
 		return mcp.MethodNotFound(m.Method).Reply(m.ID)
 	default:
 		// In this era a dropped connection is not a cancellation.
-		return p.call(context.Background(), m)
+		return p.call(context.WithoutCancel(p.request.Context()), m)
 	}
 	return mcp.Reply(m.ID, nil)
 }

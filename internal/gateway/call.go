@@ -10,6 +10,7 @@ import (
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
+	"patchbay/internal/telemetry"
 	"patchbay/internal/upstream"
 )
 
@@ -48,6 +49,7 @@ type call struct {
 	ruled    bool   // a rule has applied
 	asked    string // the rule and the approval that it has waited for
 	clearance
+	seen telemetry.Call
 }
 
 // A Receipt says what became of a call, for callers that do not speak in JSON-RPC errors.
@@ -67,12 +69,14 @@ func (g *Gateway) Call(ctx context.Context, from *Caller, request *mcp.Message) 
 }
 
 // Do is Call with a receipt.
-func (g *Gateway) Do(ctx context.Context, from *Caller, request *mcp.Message) (*mcp.Message, Receipt) {
+func (g *Gateway) Do(ctx context.Context, from *Caller, request *mcp.Message) (reply *mcp.Message, receipt Receipt) {
 	event := events[request.Method]
 	if event == "" {
 		return mcp.MethodNotFound(request.Method).Reply(request.ID), Receipt{}
 	}
 	c := &call{Gateway: g, from: from, request: request}
+	ctx, c.seen = g.options.Observer.Begin(ctx, request)
+	defer func() { c.observed(reply, receipt) }()
 	params, denial := c.clear(ctx, (*call).decide)
 	intent := c.intent(event)
 	if denial != nil {
@@ -114,7 +118,7 @@ func (c *call) send(ctx context.Context, params mcp.Object) (*mcp.Message, error
 		if c.request.Method == mcp.MethodSubscribe {
 			outbound.Subscriber = c.from.Watch
 		}
-		return c.pool.Call(ctx, outbound)
+		return c.hop(ctx, outbound)
 	}
 	if c.list != mcp.Tools {
 		return nil, c.notFound()

@@ -15,6 +15,7 @@ import (
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
 	"patchbay/internal/secret"
+	"patchbay/internal/telemetry"
 	"patchbay/internal/trust"
 	"patchbay/internal/upstream"
 )
@@ -26,6 +27,7 @@ type Options struct {
 	Arguments ArgumentMode
 	Upstream  upstream.Options
 	Trusts    *trust.Verifier
+	Observer  *telemetry.Observer
 	// ApprovalTimeout is how long a call waits for a person. Zero means the default.
 	ApprovalTimeout time.Duration
 	// Builtin runs a tool of a server that is a part of the gateway.

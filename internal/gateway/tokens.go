@@ -59,6 +59,7 @@ func (g *Gateway) Authenticate(text string) (*config.Token, error) {
 // RecordRefusal puts a refused token on record: at most once a second for each event and actor, or anyone who
 // reaches the port could fill the disk. Both must be the gateway's own text.
 func (g *Gateway) RecordRefusal(intent audit.Intent, problem string) {
+	g.options.Observer.Refused(intent.Event)
 	now := time.Now().Unix()
 	if last, _ := g.refusals.Swap([2]string{intent.Event, intent.Actor}, now); last != now {
 		_ = g.options.Journal.Record(&intent, audit.Result{Outcome: audit.Denied, Detail: problem}) // it is refused either way

@@ -70,6 +70,9 @@ func (d Dir) Journal() string { return d.path("audit") }
 // Socket returns the path of the admin socket.
 func (d Dir) Socket() string { return d.path("admin.sock") }
 
+// StreamMark returns the path of the file that says how far the journal has been streamed.
+func (d Dir) StreamMark() string { return d.path("audit-stream.json") }
+
 // Containers returns the folder in which the ids of running containers are noted.
 func (d Dir) Containers() string { return d.path("containers") }
 
