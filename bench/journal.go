@@ -74,8 +74,9 @@ func (c seeded) expectIn(line string) {
 func (g *gateway) seed(calls int) (middle time.Time) {
 	stop(g.cmd)
 	defer g.start()
-	db := must(store.Open(g.rig.ctx, g.home.Database(), func(bool) (secret.Key, error) {
-		return secret.ParseKey(string(must(os.ReadFile(g.home.KeyFile()))))
+	db := must(store.Open(g.rig.ctx, g.home.Database(), func(bool) ([]secret.Key, error) {
+		key, err := secret.ParseKey(string(must(os.ReadFile(g.home.KeyFile()))))
+		return []secret.Key{key}, err
 	}))
 	journal := must(audit.Open(g.rig.ctx, audit.Options{Dir: g.home.Journal(), Key: db.Keys.Audit, Index: db, Log: slog.Default()}))
 	for call := range seededCalls(calls) {

@@ -135,9 +135,9 @@ func TestSoakLeavesNoGoroutine(t *testing.T) {
 	ready, ended := make(chan string), make(chan error, 1)
 	go func() {
 		ended <- daemon.Run(ctx, daemon.Options{
-			Home: home.Dir(g.Home), Listen: "127.0.0.1:0", MaxServers: config.DefaultMaxServers, Arguments: gateway.ArgumentsFull,
+			Storage: daemon.Storage{Home: home.Dir(g.Home)}, DrainTimeout: time.Second, Listen: "127.0.0.1:0", MaxServers: config.DefaultMaxServers, Arguments: gateway.ArgumentsFull,
 			Upstream: upstream.Options{IdleTimeout: time.Second}, Log: slog.New(slog.DiscardHandler),
-		}, func(_, url string, _ func() string) { ready <- url })
+		}, func(_, url string, _ func() (string, error)) { ready <- url })
 	}()
 	select {
 	case g.URL = <-ready:

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -24,6 +25,7 @@ import (
 	"patchbay/internal/flow"
 	"patchbay/internal/gateway"
 	"patchbay/internal/oauth"
+	"patchbay/internal/secret"
 	"patchbay/internal/store"
 )
 
@@ -43,17 +45,21 @@ type Options struct {
 
 	FirstToken *config.AdminToken // that the gateway was started with, or nil
 	Metrics    http.Handler       // the page for Prometheus
+	// Rotate replaces the master key, in the store and wherever the gateway keeps it.
+	Rotate func(ctx context.Context, key secret.Value) (Rotation, error)
 }
 
 // An Admin changes and shows the configuration of one gateway. It is safe for concurrent use.
 type Admin struct {
 	Options
-	attempts attempts
-	debugger debugger
-	saving   sync.Mutex // never held while a server is asked anything
+	attempts  attempts
+	debugger  debugger
+	changing  sync.Mutex   // held while this replica waits for its turn to change the store, and has it
+	saving    sync.Mutex   // never held while a server is asked anything
+	published atomic.Value // the store's revision that is in force
 	// skillHolders has, for each folder of skills, the tokens that ask for it, oldest first. The lock guards it.
 	skillHolders map[string][]*config.Token
-	signIns      signIns
+	passes       passes
 	watched      watched
 }
 
@@ -139,27 +145,55 @@ func widens(was, now *config.Server) bool {
 	return now.Enabled && (was == nil || !was.Enabled)
 }
 
-// save is the only way in which the configuration changes. It returns the snapshot that is then in force.
-func (a *Admin) save(ctx context.Context, planner planner) (*config.Snapshot, error) {
-	a.saving.Lock()
-	defer a.saving.Unlock()
-	p, next, err := a.prepare(planner)
-	if err != nil || p.event == "" {
-		return next, err
+// alone runs work while nothing else changes the configuration, here or on another replica, and with the latest in force.
+func (a *Admin) alone(ctx context.Context, work func() error) error {
+	a.changing.Lock()
+	defer a.changing.Unlock()
+	began := false
+	err := a.Store.Changing(context.WithoutCancel(ctx), func() error {
+		a.saving.Lock()
+		defer a.saving.Unlock()
+		if err := a.follow(ctx); err != nil {
+			return err
+		}
+		defer func() { a.published.Store(a.Store.Revision()) }()
+		began = true
+		return work()
+	})
+	if err != nil && !began {
+		return fmt.Errorf("%w: the store cannot be reached: %w", ErrNotSaved, err)
 	}
+	return err
+}
+
+// save is the only way in which the configuration changes. It returns the snapshot that is then in force.
+func (a *Admin) save(ctx context.Context, planner planner) (next *config.Snapshot, _ error) {
+	err := a.alone(ctx, func() (err error) {
+		var p *plan
+		if p, next, err = a.prepare(planner); err != nil || p.event == "" {
+			return err
+		}
+		return a.commit(ctx, p, next)
+	})
+	return next, err
+}
+
+func (a *Admin) commit(ctx context.Context, p *plan, next *config.Snapshot) error {
 	current := a.Gateway.Snapshot()
 	ticket, err := a.Journal.Begin(p.intent(ctx, next, current))
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNotSaved, err)
+		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	result := audit.Result{Outcome: audit.OK}
-	if err = a.Store.Save(context.WithoutCancel(ctx), &p.Change); err != nil {
+	switch err = a.Store.Save(context.WithoutCancel(ctx), &p.Change); {
+	case errors.Is(err, store.ErrUncertain):
+		result = audit.Result{Outcome: audit.Unknown, Detail: next.Values().Text(err.Error())}
+		err = config.Refusal(config.FaultHalted, "%v; once it is back, look whether the change was made", err)
+	case err != nil:
 		result = audit.Result{Outcome: audit.Failed, Detail: next.Values().Text(err.Error())}
 		err = fmt.Errorf("%w: the store cannot be written: %w", ErrNotSaved, err)
-	} else {
-		a.Gateway.Publish(next, p.Layers(next))
-		a.forgetRemoved(current, &p.Change)
-		a.keepSkills(next, p.Tokens, p.Layers(next))
+	default:
+		a.publish(current, next, &p.Change)
 		for _, part := range p.parts {
 			_ = a.Journal.Record(part.intent(ctx, next, current), result) // the journal logs its failures
 		}
@@ -167,21 +201,7 @@ func (a *Admin) save(ctx context.Context, planner planner) (*config.Snapshot, er
 	if err := a.Journal.Finish(ticket, result); err != nil {
 		a.Log.Error("cannot record the outcome of a change", "event", p.event, "error", err)
 	}
-	return next, err
-}
-
-func (a *Admin) forgetRemoved(before *config.Snapshot, change *config.Change) {
-	servers := slices.Clone(change.RemovedServers)
-	for _, agent := range change.RemovedAgents {
-		servers = append(servers, before.Servers(agent.Layer())...)
-	}
-	for _, template := range change.RemovedTemplates {
-		servers = append(servers, before.Servers(template.Layer())...)
-	}
-	for _, server := range servers {
-		a.Gateway.Pool().Forget(server.ID)
-		a.Logins.Forget(server.ID)
-	}
+	return err
 }
 
 // intent returns the record of a plan. The earlier snapshots name what the first no longer has.

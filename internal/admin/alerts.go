@@ -66,11 +66,20 @@ func (a *Admin) stamp(event webhook.Event) webhook.Event {
 func (w *alerts) tell(ctx context.Context, event webhook.Event) bool {
 	hook := w.hook
 	return w.sending.TryGo(func() error {
+		if w.replicated() && !w.isFirstToTell(ctx, hook, event) {
+			return nil
+		}
 		if err := webhook.Deliver(ctx, hook, w.AllowPrivate, w.stamp(event)); err != nil && ctx.Err() == nil {
 			w.Log.Warn("cannot post to the webhook", "origin", hook.Origin(), "type", event.Type, "error", err)
 		}
 		return nil
 	})
+}
+
+// isFirstToTell keeps replicas that notice the same thing from each posting it.
+func (w *alerts) isFirstToTell(ctx context.Context, hook *config.Webhook, event webhook.Event) bool {
+	first, err := w.Store.Post(ctx, "alert", passID(hook.Secret.Reveal(), event.Text), nil, alertQuiet)
+	return first || err != nil // twice is better than never
 }
 
 // approvals leaves the arguments out: they are for an admin's eyes, not a channel's.

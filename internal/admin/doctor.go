@@ -26,6 +26,9 @@ type Checkup struct {
 	Version      string      `json:"version"`
 	Recording    bool        `json:"recording" doc:"The last record could be written."`
 	JournalBytes int64       `json:"journalBytes"`
+	StoredBytes  int64       `json:"storedBytes,omitzero" doc:"Of audit records in the database, before its compression."`
+	Replicas     int         `json:"replicas,omitzero" doc:"How many run on the same PostgreSQL database."`
+	Database     string      `json:"database,omitzero" doc:"What is wrong with it, if anything is."`
 	Confinement  Confinement `json:"confinement"`
 	Servers      []Diagnosis `json:"servers"`
 }
@@ -90,9 +93,7 @@ func (a *Admin) Doctor(ctx context.Context, ref Ref) (Checkup, error) {
 		return Checkup{}, missingServer(s, layer, ref.Key)
 	}
 	report := Checkup{Version: buildinfo.Version(), Recording: a.Journal.Writable(), Confinement: a.confinement(), Servers: make([]Diagnosis, len(servers))}
-	if report.JournalBytes, err = a.Journal.Size(); err != nil {
-		return Checkup{}, err
-	}
+	a.checkStore(ctx, &report)
 	var probes errgroup.Group
 	probes.SetLimit(probesAtOnce)
 	for i, server := range servers {
@@ -103,7 +104,7 @@ func (a *Admin) Doctor(ctx context.Context, ref Ref) (Checkup, error) {
 	}
 	err = probes.Wait()
 	slices.SortFunc(report.Servers, func(a, b Diagnosis) int { return cmp.Or(comparePlaces(a.Place, b.Place), cmp.Compare(a.Key, b.Key)) })
-	report.OK = report.Recording && !slices.ContainsFunc(report.Servers, func(d Diagnosis) bool { return !d.OK })
+	report.OK = report.Recording && report.Database == "" && !slices.ContainsFunc(report.Servers, func(d Diagnosis) bool { return !d.OK })
 	return report, err
 }
 

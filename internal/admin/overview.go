@@ -154,7 +154,11 @@ func (a *Admin) Figures(span string) (audit.Figures, error) {
 
 // Entry returns the event that has a cursor.
 func (a *Admin) Entry(ctx context.Context, cursor int64) (*audit.Entry, error) {
-	if cursor > 0 && cursor <= a.Journal.Head().End {
+	end, err := a.Journal.End(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if cursor > 0 && cursor <= end {
 		entries, err := a.Journal.Take(ctx, audit.Query{After: cursor - 1, Before: cursor + 1}, 1)
 		if err != nil {
 			return nil, err

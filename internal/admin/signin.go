@@ -2,13 +2,8 @@ package admin
 
 import (
 	"context"
-	"crypto/rand"
-	"maps"
 	"strings"
-	"sync"
 	"time"
-
-	"patchbay/internal/config"
 )
 
 // SignInPath begins the path of a sign-in link.
@@ -34,39 +29,18 @@ func (a *Admin) Origin(host string) string {
 	return "http://" + host
 }
 
-// signIns holds the unused links, by their hashes. A restart ends them all.
-type signIns struct {
-	mu    sync.Mutex
-	links map[string]signIn
-}
-
-type signIn struct {
-	tokenID string // of the admin who asked for it
-	expires time.Time
-}
+const signInPass = "link"
 
 // NewSignIn returns a link to the console, which gives the right of the admin who asks.
-func (a *Admin) NewSignIn(ctx context.Context) SignInLink {
-	code, expires := rand.Text()+rand.Text(), time.Now().Add(SignInLife)
-	a.signIns.mu.Lock()
-	defer a.signIns.mu.Unlock()
-	if a.signIns.links == nil {
-		a.signIns.links = map[string]signIn{}
-	}
-	maps.DeleteFunc(a.signIns.links, func(_ string, link signIn) bool { return time.Now().After(link.expires) })
-	a.signIns.links[config.HashToken(code)] = signIn{IdentityOf(ctx).TokenID, expires}
-	return SignInLink{SignInPath + code, expires.UTC().Truncate(time.Second)}
+func (a *Admin) NewSignIn(ctx context.Context) (SignInLink, error) {
+	code, err := a.NewPass(ctx, signInPass, IdentityOf(ctx).TokenID, SignInLife)
+	return SignInLink{SignInPath + code, time.Now().Add(SignInLife).UTC().Truncate(time.Second)}, err
 }
 
 // UseSignIn spends the code of a link, and returns whose it is if it was good.
-func (a *Admin) UseSignIn(code string) (Identity, bool) {
-	hash := config.HashToken(code)
-	a.signIns.mu.Lock()
-	defer a.signIns.mu.Unlock()
-	link := a.signIns.links[hash]
-	delete(a.signIns.links, hash)
-	if !time.Now().Before(link.expires) {
-		return Identity{}, false
+func (a *Admin) UseSignIn(ctx context.Context, code string) (Identity, bool) {
+	if tokenID, works := a.Pass(ctx, signInPass, code, true); works {
+		return a.Holder(tokenID)
 	}
-	return a.Holder(link.tokenID)
+	return Identity{}, false
 }

@@ -11,10 +11,17 @@ func TestSignInLinkWorksOnceAndExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := New(Options{})
 		works := func(code string) bool {
-			_, ok := a.UseSignIn(code)
+			_, ok := a.UseSignIn(t.Context(), code)
 			return ok
 		}
-		early, late := strings.TrimPrefix(a.NewSignIn(t.Context()).Path, SignInPath), strings.TrimPrefix(a.NewSignIn(t.Context()).Path, SignInPath)
+		newCode := func() string {
+			link, err := a.NewSignIn(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			return strings.TrimPrefix(link.Path, SignInPath)
+		}
+		early, late := newCode(), newCode()
 		time.Sleep(SignInLife - time.Second)
 		if !works(early) || works(early) {
 			t.Error("a link must work exactly once")

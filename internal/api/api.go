@@ -119,6 +119,7 @@ func (api *API) build() *http.ServeMux {
 	r.runRoutes()
 	r.flowRoutes()
 	r.auditRoutes()
+	r.storageRoutes()
 	r.consoleRoutes()
 	r.accessRoutes()
 	return mux

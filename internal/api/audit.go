@@ -2,6 +2,7 @@ package api
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"net/http"
 	"reflect"
@@ -43,18 +44,25 @@ type auditQuery struct {
 	Follow  bool      `query:"follow" doc:"Stays open, and sends entries as they end."`
 }
 
+// A VerifyRequest says what else to hold the chains to.
+type VerifyRequest struct {
+	Checkpoint []audit.Mark `json:"checkpoint,omitempty" doc:"Heads that were kept from earlier."`
+}
+
 func (r router) auditRoutes() {
 	stream(r, operation("listAudit", http.MethodGet, "/audit", "List events, oldest first"), r.listAudit)
-	stream(r, operation("verifyAudit", http.MethodPost, "/audit/verify", "Verify the chain; the last line is the result"),
-		func(ctx context.Context, _ *struct{}, out *lines[audit.Report]) error {
+	stream(r, operation("verifyAudit", http.MethodPost, "/audit/verify", "Verify the chains; the last line is the result"),
+		func(ctx context.Context, in *struct{ Body *VerifyRequest }, out *lines[audit.Report]) error {
 			report, err := r.admin.Journal.Verify(ctx, func(progress audit.Report) {
 				_, _ = out.send(&progress), out.flush() // a reader that has gone ends ctx
-			})
+			}, cmp.Or(in.Body, new(VerifyRequest)).Checkpoint...)
 			if err != nil {
 				return err
 			}
 			return out.send(&report)
 		})
+	route(r, operation("showCheckpoint", http.MethodGet, "/audit/checkpoint", "Show the head of each chain, to keep elsewhere"),
+		func(ctx context.Context, _ *struct{}) ([]audit.Mark, error) { return r.admin.Journal.Marks(ctx) })
 }
 
 func (r router) listAudit(ctx context.Context, in *auditQuery, out *lines[audit.Entry]) error {
@@ -62,13 +70,16 @@ func (r router) listAudit(ctx context.Context, in *auditQuery, out *lines[audit.
 	if agent, err := r.admin.Gateway.Snapshot().Agent(in.Agent); err == nil {
 		in.Agent = agent.Name
 	}
-	q := audit.Query{After: in.After, Before: journal.Head().End + 1, Filter: audit.Filter{
+	end, err := journal.End(ctx)
+	if err != nil {
+		return err
+	}
+	q := audit.Query{After: in.After, Before: end + 1, Filter: audit.Filter{
 		Kind: audit.Kind{Event: in.Event, Agent: in.Agent, Server: in.Server, Tool: in.Tool, Outcome: in.Outcome}, Since: in.Since, Until: in.Until,
 	}}
 	if in.Before > 0 {
 		q.Before = min(q.Before, in.Before)
 	}
-	var err error
 	if in.Limit > 0 {
 		if q.After, err = startOfLast(ctx, journal, q, in.Limit); err != nil {
 			return err
@@ -91,7 +102,10 @@ func (r router) listAudit(ctx context.Context, in *auditQuery, out *lines[audit.
 		select {
 		case <-journal.Grown(q.Before - 1):
 			time.Sleep(followInterval)
-			q.After, q.Before = q.Before-1, journal.Head().End+1
+			if end, err = journal.End(ctx); err != nil {
+				return err
+			}
+			q.After, q.Before = q.Before-1, end+1
 		case <-time.After(quietInterval):
 			q.After = q.Before - 1
 			_ = out.buffer.WriteByte(' ') // the flush finds a failure

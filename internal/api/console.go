@@ -11,7 +11,7 @@ import (
 // consoleRoutes serves the way into the console, and what its pages ask that a script may want too.
 func (r router) consoleRoutes() {
 	route(r, creating(operation("addSignIn", http.MethodPost, "/console/links", "Make a link that opens the console once")),
-		func(ctx context.Context, _ *struct{}) (admin.SignInLink, error) { return r.admin.NewSignIn(ctx), nil })
+		func(ctx context.Context, _ *struct{}) (admin.SignInLink, error) { return r.admin.NewSignIn(ctx) })
 
 	type draft struct {
 		admin.Place

@@ -54,7 +54,7 @@ func (api *API) AgentHandler() http.Handler {
 			api.runAsAgent(w, r, token)
 		case route == "DELETE "+AgentPrefix+"/runs/current":
 			if run := g.Run(token.ID); run != nil {
-				g.EndRun(run)
+				_ = g.FinishRun(r.Context(), run) // it also ends when its launcher leaves
 			}
 			w.WriteHeader(http.StatusNoContent)
 		default:
@@ -151,7 +151,7 @@ func (r router) runRoutes() {
 		}
 		who := admin.IdentityOf(ctx)
 		run, err := r.admin.Gateway.StartRun(gateway.RunRequest{
-			AgentID: agent.ID, Actor: who.Actor(), Holds: func() bool { return r.admin.Holds(who) }, Token: secret.New(in.Body.Token), Project: in.Body.Project,
+			AgentID: agent.ID, Actor: who.Actor(), AdminToken: who.TokenID, Token: secret.New(in.Body.Token), Project: in.Body.Project,
 		})
 		return &huma.StreamResponse{Body: func(exchange huma.Context) {
 			request, w := humago.Unwrap(exchange)

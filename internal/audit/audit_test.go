@@ -31,6 +31,10 @@ func check(err error) {
 	}
 }
 
+var master = secret.NewKey()
+
+func masterKey(bool) ([]secret.Key, error) { return []secret.Key{master}, nil }
+
 // A rig is a journal with the real store as its index.
 type rig struct {
 	*audit.Journal
@@ -45,7 +49,7 @@ func newRig(t *testing.T, options audit.Options) *rig {
 
 func openRig(t *testing.T, options audit.Options) *rig {
 	dir := t.TempDir()
-	index := must(store.Open(t.Context(), filepath.Join(dir, "db"), func(bool) (secret.Key, error) { return secret.NewKey(), nil }))
+	index := must(store.Open(t.Context(), filepath.Join(dir, "db"), masterKey))
 	options.Dir, options.Key, options.Index, options.Log = filepath.Join(dir, "audit"), index.Keys.Audit, index, slog.New(slog.DiscardHandler)
 	r := &rig{t: t, options: options}
 	r.restart(func() {})
@@ -127,7 +131,7 @@ func TestEntryJoinsIntentAndResult(t *testing.T) {
 
 	intent.Arguments = []byte("{\"n\":9007199254740993, \"n\":\"\xff\"}")
 	got := r.entries(audit.Query{Filter: audit.Filter{Kind: audit.Kind{Agent: intent.Agent}}}, -1)
-	want := []*audit.Entry{{Seq: 1, Intent: intent, Result: result, Cursor: r.Head().End}}
+	want := []*audit.Entry{{Seq: 1, Intent: intent, Result: result, Chain: audit.FirstChain, Cursor: r.Head().End}}
 	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(audit.Entry{}, "Time", "Result.Micros")); diff != "" || got[0].Micros == 0 || got[0].Time.IsZero() {
 		t.Errorf("%s%+v", diff, got)
 	}
@@ -244,10 +248,10 @@ func TestQueriesAgreeWithFilteringAList(t *testing.T) {
 // which was before work, and with a part of one more record.
 func (r *rig) crash(work func(), torn string) {
 	r.restart(func() {})
-	checkpoint := must(r.options.Index.Checkpoint(r.t.Context()))
+	checkpoint := must(r.options.Index.Chains(r.t.Context()))[0].Checkpoint
 	work()
 	r.restart(func() {
-		check(r.options.Index.Advance(r.t.Context(), nil, checkpoint))
+		check(r.options.Index.Advance(r.t.Context(), r.Name(), nil, checkpoint))
 		files := r.files()
 		last := files[len(files)-1]
 		check(os.WriteFile(last, append(must(os.ReadFile(last)), torn...), 0o600))
@@ -373,6 +377,7 @@ func (r *rig) expire(files ...string) {
 		check(os.Chtimes(file, time.Time{}, time.Now().Add(-2*time.Hour)))
 	}
 	r.restart(func() { r.options.Retention = time.Hour })
+	check(r.Tidy(r.t.Context()))
 	r.restart(func() {})
 }
 
@@ -405,7 +410,7 @@ func TestRetentionWaitsForVerify(t *testing.T) {
 	report := must(r.Verify(t.Context(), func(audit.Report) {
 		progressed = true
 		check(os.Chtimes(r.files()[0], time.Time{}, time.Now().Add(-2*time.Hour)))
-		check(r.Close())
+		check(r.Tidy(t.Context()))
 	}))
 	if !report.OK || !progressed || len(r.files()) != 2 {
 		t.Errorf("%+v, with progress: %v, files: %q", report, progressed, r.files())

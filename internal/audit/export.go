@@ -54,14 +54,14 @@ func (j *Journal) WriteLines(ctx context.Context, w io.Writer, q Query) error {
 // WriteCSV writes the entries of a query as CSV in which a spreadsheet finds no formula.
 func (j *Journal) WriteCSV(ctx context.Context, w io.Writer, q Query) error {
 	out := csv.NewWriter(w)
-	err := out.Write([]string{"seq", "time", "event", "actor", "agent", "template", "server", "tool", "outcome", "durationMicros", "redacted", "detail", "arguments"})
+	err := out.Write([]string{"seq", "time", "event", "actor", "agent", "template", "server", "tool", "outcome", "durationMicros", "redacted", "detail", "arguments", "chain"})
 	for e, failure := range j.Entries(ctx, q) {
 		if err = cmp.Or(err, failure); err != nil {
 			return err
 		}
 		row := []string{
 			strconv.FormatInt(e.Seq, 10), e.Time.Format(time.RFC3339Nano), e.Event, e.Actor, e.Agent, e.Template, e.Server, e.Tool, e.Outcome,
-			strconv.FormatInt(e.Micros, 10), strconv.FormatBool(e.Redacted), e.Detail, string(e.Arguments),
+			strconv.FormatInt(e.Micros, 10), strconv.FormatBool(e.Redacted), e.Detail, string(e.Arguments), e.Chain,
 		}
 		for i, cell := range row {
 			row[i] = inert(cell)

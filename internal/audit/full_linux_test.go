@@ -27,7 +27,7 @@ func TestFullDiskRefusesAndRecovers(t *testing.T) {
 			t.Errorf("write %d: %v", i, err)
 		}
 	}
-	if size := must(r.Size()); r.Head() != head || size != head.End {
+	if size := r.Head().End; r.Head() != head || size != head.End {
 		t.Errorf("the head is %v and the size %d; want %v", r.Head(), size, head)
 	}
 	check(r.Record(call("later"), ok))

@@ -1,6 +1,8 @@
 package audit
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,22 +20,34 @@ const DefaultSegmentSize = 64 << 20
 // Options configure a Journal.
 type Options struct {
 	Dir         string
+	Chain       string // its name, in a store that is shared
 	Key         secret.Key
 	Index       Index
 	Log         *slog.Logger
 	SegmentSize int64         // 0 for DefaultSegmentSize
 	Retention   time.Duration // 0 keeps everything
+	// Synchronous has each intent on disk and in the store before Begin returns.
+	Synchronous bool
 }
 
 // A Journal appends records. Once a method has returned, its record is with the operating system
 // and survives the death of the process; it reaches the disk within a second.
 type Journal struct {
-	options  Options
-	stop     chan struct{}
-	stopOnce sync.Once
-	stopped  chan struct{}
+	options Options
+	name    string
+	shift   int64 // as in Chain
+	life    context.Context
+	stop    func()
+	upkeep  sync.WaitGroup
+	tidying sync.Mutex
 	// verifying holds off retention, whose removals would look like a gap.
 	verifying sync.RWMutex
+
+	syncing     sync.Mutex
+	tried       time.Time // when the last sync began
+	syncFailure error
+	realigning  bool
+	saved       Checkpoint // written under both locks
 
 	mu        sync.Mutex
 	file      *os.File // nil once closed
@@ -48,6 +62,7 @@ type Journal struct {
 	open      map[*Ticket]struct{}
 	summary   summary
 	indexed   int64
+	forked    error         // why no write will succeed again
 	failure   error         // of the last write
 	owed      []ending      // results whose write failed
 	retired   []*os.File    // earlier segments that are not yet synced
@@ -81,6 +96,17 @@ var errClosed = errors.New("the journal is closed")
 
 // Begin records what is about to happen. If it fails, that must not happen.
 func (j *Journal) Begin(intent *Intent) (*Ticket, error) {
+	t, err := j.begin(intent)
+	if err == nil && j.options.Synchronous {
+		if err = j.Sync(); err != nil {
+			_ = j.finish(t, Result{Outcome: Denied, Detail: "its record could not be committed to the store"}) // or it is owed
+			return nil, fmt.Errorf("the audit record cannot be committed: %w", err)
+		}
+	}
+	return t, err
+}
+
+func (j *Journal) begin(intent *Intent) (*Ticket, error) {
 	t := newTicket(intent, time.Now())
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -97,6 +123,14 @@ func (j *Journal) Begin(intent *Intent) (*Ticket, error) {
 // Finish records how an event ended, and how long it took. If it fails, the result is written once
 // that is possible again, or the event shows as Unknown after a restart.
 func (j *Journal) Finish(t *Ticket, result Result) error {
+	err := j.finish(t, result)
+	if err == nil && j.options.Synchronous {
+		_ = j.Sync() // the journal has it, so an outage of the store withholds no result
+	}
+	return err
+}
+
+func (j *Journal) finish(t *Ticket, result Result) error {
 	now := time.Now()
 	if result.Outcome != Unknown {
 		result.Micros = max(now.Sub(t.began).Microseconds(), 1)
@@ -114,14 +148,18 @@ func (j *Journal) sealResult(t *Ticket, result Result, now time.Time) {
 
 // Record records an event that is over at once, such as a denial.
 func (j *Journal) Record(intent *Intent, result Result) error {
+	return j.record(intent, result, time.Now())
+}
+
+func (j *Journal) record(intent *Intent, result Result, began time.Time) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.sealWhole(intent, result)
+	j.sealWhole(intent, result, began)
 	return j.commit()
 }
 
-func (j *Journal) sealWhole(intent *Intent, result Result) {
-	t := newTicket(intent, time.Now())
+func (j *Journal) sealWhole(intent *Intent, result Result, began time.Time) {
+	t := newTicket(intent, began)
 	t.at = j.place()
 	j.seal(j.buffer.begin(j.seq+1, t.began).intent(intent).result(&result))
 	j.batch.ended = append(j.batch.ended, ending{t, result, j.place()})
@@ -187,8 +225,8 @@ func (j *Journal) flush() {
 }
 
 func (j *Journal) write() error {
-	if j.file == nil {
-		return errClosed
+	if j.file == nil || j.forked != nil {
+		return cmp.Or(j.forked, errClosed)
 	}
 	size := j.written.End - j.fileStart
 	if j.torn {
@@ -208,19 +246,33 @@ func (j *Journal) Writable() bool {
 	return j.failure == nil
 }
 
-// Head returns the end of the chain.
+// Name returns that of this gateway's chain.
+func (j *Journal) Name() string { return j.name }
+
+// Head returns the end of this gateway's chain.
 func (j *Journal) Head() Head {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.written
 }
 
-// Grown returns a channel that is closed once the journal reaches past a place.
+// End returns the cursor up to which entries can be read. That takes in all that this gateway has written.
+func (j *Journal) End(ctx context.Context) (int64, error) {
+	if !j.shared() {
+		return j.Head().End + j.shift, nil
+	}
+	_ = j.Sync() // what the store has is still worth reading
+	return j.options.Index.End(ctx)
+}
+
+// Grown returns a channel that is closed once there may be entries past a cursor.
 func (j *Journal) Grown(past int64) <-chan struct{} {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.written.End > past {
-		done := make(chan struct{})
+	if done := make(chan struct{}); j.shared() {
+		time.AfterFunc(j.interval(), func() { close(done) })
+		return done
+	} else if j.written.End+j.shift > past {
 		close(done)
 		return done
 	}
@@ -230,11 +282,17 @@ func (j *Journal) Grown(past int64) <-chan struct{} {
 	return j.grown
 }
 
-// Size returns how many bytes the journal takes on disk.
-func (j *Journal) Size() (size int64, err error) {
-	segments, err := listSegments(j.options.Dir)
+// Size returns how many bytes the journal takes on this gateway's disk, and before any compression in the store.
+func (j *Journal) Size(ctx context.Context) (files, stored int64, _ error) {
+	segments, listErr := listSegments(j.options.Dir)
 	for _, s := range segments {
-		size += s.end - s.start
+		files += s.end - s.start
 	}
-	return size, err
+	chains, err := j.options.Index.Chains(ctx)
+	for _, chain := range chains {
+		if chain.Shift < 0 {
+			stored += chain.End - j.floor(chain).End
+		}
+	}
+	return files, stored, errors.Join(listErr, err)
 }

@@ -14,39 +14,78 @@ const (
 	// syncInterval leaves half of the promised second for the sync itself.
 	syncInterval  = 500 * time.Millisecond
 	pruneInterval = time.Minute
+	// spareSegments stay after the store has them, for a database that fails over and loses its latest commits.
+	spareSegments = 2
 
 	eventPrune  = "audit.prune"
 	eventResume = "audit.resume"
 )
 
-// pruning is the arguments of an eventPrune, which tells Verify that the journal may begin at From.
+// pruning is the arguments of an eventPrune. From tells Verify where this chain's files may begin.
+// The others say how much of a chain in the store is removed.
 type pruning struct {
-	From int64 `json:"from"`
+	From  int64  `json:"from,omitzero"`
+	Chain string `json:"chain,omitzero"`
+	To    int64  `json:"to,omitzero"`
+}
+
+// interval is shorter where a record has to cross the network too.
+func (j *Journal) interval() time.Duration {
+	if j.shared() {
+		return syncInterval / 2
+	}
+	return syncInterval
 }
 
 // maintain keeps the disk and the index up with the journal until Close.
-func (j *Journal) maintain(saved Checkpoint) {
-	defer close(j.stopped)
-	ticker := time.NewTicker(syncInterval)
+func (j *Journal) maintain() {
+	j.repeat(j.interval(), "cannot maintain the audit journal", func(context.Context) error { return j.keepUp() })
+}
+
+func (j *Journal) keepUp() error {
+	j.resume()
+	j.syncing.Lock()
+	err := j.rotate()
+	j.syncing.Unlock()
+	return errors.Join(err, j.Sync())
+}
+
+// tidy removes what is old and closes what others have left, apart from maintain since it can take long.
+func (j *Journal) tidy() {
+	interval := pruneInterval
+	if j.options.Retention > 0 {
+		interval = min(interval, max(j.options.Retention, syncInterval))
+	}
+	j.repeat(interval, "cannot tidy the audit journal", j.Tidy)
+}
+
+// repeat does work now and at each interval until Close, and logs the first of its failures in a row.
+func (j *Journal) repeat(interval time.Duration, complaint string, work func(context.Context) error) {
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	var pruned time.Time
-	var failing bool
-	for running := true; running; {
-		select {
-		case <-ticker.C:
-		case <-j.stop:
-			running = false
-		}
-		j.resume()
-		err := errors.Join(j.rotate(), j.sync(&saved))
-		if err == nil && j.options.Retention > 0 && time.Since(pruned) > min(pruneInterval, j.options.Retention) {
-			pruned, err = time.Now(), j.prune()
-		}
-		if err != nil && !failing {
-			j.options.Log.Error("cannot maintain the audit journal", "error", err)
+	for failing := false; ; {
+		err := work(j.life)
+		if err != nil && !failing && j.life.Err() == nil {
+			j.options.Log.Error(complaint, "error", err)
 		}
 		failing = err != nil
+		select {
+		case <-ticker.C:
+		case <-j.life.Done():
+			return
+		}
 	}
+}
+
+// Tidy applies the retention, and closes the events of gateways that have gone. It runs by itself each minute.
+func (j *Journal) Tidy(ctx context.Context) error {
+	j.tidying.Lock()
+	defer j.tidying.Unlock()
+	err := errors.Join(j.adopt(ctx), j.pruneFiles(ctx))
+	if err == nil && j.options.Retention > 0 {
+		err = j.pruneArchive(ctx)
+	}
+	return err
 }
 
 // resume writes the results that are owed, with a record that marks the end of a time in which writes failed.
@@ -61,7 +100,7 @@ func (j *Journal) resume() {
 	for _, ended := range owed {
 		j.sealResult(ended.ticket, ended.result, time.Now())
 	}
-	j.sealWhole(&Intent{Event: eventResume}, Result{Outcome: OK})
+	j.sealWhole(&Intent{Event: eventResume}, Result{Outcome: OK}, time.Now())
 	j.flush()
 }
 
@@ -84,42 +123,9 @@ func (j *Journal) rotate() error {
 	return j.startSegment()
 }
 
-// sync puts the journal on disk and only then moves the checkpoint, so that a power cut never looks like a cut tail.
-func (j *Journal) sync(saved *Checkpoint) error {
-	j.mu.Lock()
-	file, retired, blocks := j.file, j.retired, slices.Clone(j.summary.full)
-	next := Checkpoint{Head: j.written, Indexed: j.summary.open.Start, Resume: j.summary.open.oldestIntent}
-	for t := range j.open {
-		next.Resume = min(next.Resume, t.at)
-	}
-	j.retired = nil
-	j.mu.Unlock()
-	if next == *saved {
-		return nil
-	}
-
-	var err error
-	for _, old := range retired {
-		err = errors.Join(err, old.Sync(), old.Close())
-	}
-	if len(retired) > 0 || saved.Seq == 0 {
-		syncDir(j.options.Dir)
-	}
-	if err = errors.Join(err, file.Sync()); err == nil {
-		err = j.options.Index.Advance(context.Background(), blocks, next)
-	}
-	if err != nil {
-		return err
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.summary.full, j.indexed, *saved = slices.Delete(j.summary.full, 0, len(blocks)), next.Indexed, next
-	return nil
-}
-
-// prune removes the oldest segments, once all in them is past the retention. It goes on record first.
-func (j *Journal) prune() error {
-	if !j.verifying.TryLock() {
+// pruneFiles removes the oldest segments: those that the store has, or those in which all is past the retention.
+func (j *Journal) pruneFiles(ctx context.Context) error {
+	if !j.shared() && j.options.Retention == 0 || !j.verifying.TryLock() {
 		return nil
 	}
 	defer j.verifying.Unlock()
@@ -132,27 +138,45 @@ func (j *Journal) prune() error {
 	for t := range j.open {
 		needed = min(needed, t.at)
 	}
+	if j.shared() {
+		needed = min(needed, j.saved.Resume)
+	}
 	j.mu.Unlock()
-	keep := slices.IndexFunc(segments, func(s segment) bool { return s.end > needed || time.Since(s.modified) < j.options.Retention })
+	keep := 0
+	if j.options.Retention > 0 {
+		keep = slices.IndexFunc(segments, func(s segment) bool { return s.end > needed || time.Since(s.modified) < j.options.Retention })
+	}
+	if j.shared() {
+		keep = max(keep, slices.IndexFunc(segments, func(s segment) bool { return s.end > needed })-spareSegments)
+	}
 	if keep <= 0 {
 		return nil
 	}
 	from := segments[keep].start
-	arguments, err := json.Marshal(pruning{from})
-	if err != nil {
-		return err
-	}
-	if err := j.Record(&Intent{Event: eventPrune, Arguments: arguments}, Result{Outcome: OK}); err != nil {
-		return err
-	}
-	// Only this goroutine replaces the file.
-	if err := j.file.Sync(); err != nil {
-		return err
+	if !j.shared() {
+		if err := j.recordPruning(pruning{From: from}); err != nil {
+			return err
+		}
 	}
 	for _, s := range segments[:keep] {
 		if err := os.Remove(s.path); err != nil {
 			return err
 		}
 	}
-	return j.options.Index.Forget(context.Background(), from)
+	if j.shared() {
+		return nil
+	}
+	return j.options.Index.Forget(ctx, j.name, from, "")
+}
+
+// recordPruning has a removal on record, and on disk, before it is made.
+func (j *Journal) recordPruning(p pruning) error {
+	arguments, err := json.Marshal(p)
+	if err == nil {
+		err = j.Record(&Intent{Event: eventPrune, Arguments: arguments}, Result{Outcome: OK})
+	}
+	if err == nil {
+		err = j.Sync()
+	}
+	return err
 }

@@ -20,29 +20,36 @@ func Open(ctx context.Context, options Options) (*Journal, error) {
 	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	checkpoint, err := options.Index.Checkpoint(ctx)
+	claimed, err := options.Index.Claim(ctx, options.Chain)
 	if err != nil {
 		return nil, err
 	}
+	checkpoint := claimed.Checkpoint
 	j := &Journal{
-		options: options, stop: make(chan struct{}), stopped: make(chan struct{}),
+		options: options, name: claimed.Name, shift: claimed.Shift, saved: checkpoint,
 		written: checkpoint.Head, chain: chain{hash: options.Key.MAC()}, batch: new(batch), open: map[*Ticket]struct{}{},
 		summary: summary{open: newBlock(checkpoint.Indexed)}, indexed: checkpoint.Indexed,
+	}
+	if checkpoint.Seq == 0 {
+		j.written.MAC = seed(j.name)
 	}
 	unfinished, err := j.recover(checkpoint)
 	if err != nil {
 		return nil, fmt.Errorf("opening the audit journal: %w", err)
 	}
+	unfinished = slices.DeleteFunc(unfinished, func(t *Ticket) bool { return t.at < claimed.Settled })
 	for _, t := range unfinished {
 		j.open[t] = struct{}{}
 	}
 	for _, t := range unfinished {
-		if err := j.Finish(t, Result{Outcome: Unknown}); err != nil {
+		if err := j.finish(t, Result{Outcome: Unknown}); err != nil {
 			options.Log.Error("cannot close an interrupted audit record", "error", err)
 			break
 		}
 	}
-	go j.maintain(checkpoint)
+	j.life, j.stop = context.WithCancel(context.Background())
+	j.upkeep.Go(j.maintain)
+	j.upkeep.Go(j.tidy)
 	return j, nil
 }
 
@@ -52,13 +59,16 @@ func (j *Journal) recover(checkpoint Checkpoint) (unfinished []*Ticket, err erro
 	if err != nil {
 		return nil, err
 	}
+	if j.shared() && !agrees(segments, checkpoint.Head) {
+		return nil, j.errForked()
+	}
 	unfinished, last, err := j.replay(segments, checkpoint)
 	if err != nil {
 		return nil, err
 	}
 	// If records are missing the chain goes on from the checkpoint, so that the gap stays evident.
 	intact := last.Seq >= checkpoint.Seq && last.End >= checkpoint.End && len(segments) > 0
-	if last.Seq >= checkpoint.Seq {
+	if last.Seq >= checkpoint.Seq && last.Seq > 0 {
 		j.written.Seq, j.written.MAC = last.Seq, last.MAC
 	}
 	j.seq, j.chain.last = j.written.Seq, j.written.MAC
@@ -66,7 +76,7 @@ func (j *Journal) recover(checkpoint Checkpoint) (unfinished []*Ticket, err erro
 		if len(segments) > 0 {
 			j.written.End = max(j.written.End, segments[len(segments)-1].end)
 		}
-		if checkpoint.Seq > 0 {
+		if checkpoint.Seq > 0 && !j.shared() {
 			j.options.Log.Error("the audit journal is shorter than it was; run `patchbay audit verify`")
 		}
 		return unfinished, j.startSegment()
@@ -78,7 +88,7 @@ func (j *Journal) recover(checkpoint Checkpoint) (unfinished []*Ticket, err erro
 	}
 	// Anything past the last whole line is a write that the crash cut, and that nobody was told of.
 	j.fileStart, j.torn = current.start, current.end > last.End
-	if first := readRecord(segments, current.start); first != nil {
+	if first, _ := filesOf(segments).record(current.start); first != nil {
 		j.fileBegun = first.Time // or a gateway that restarts often would never retire a segment
 	}
 	if j.file, err = os.OpenFile(current.path, os.O_WRONLY, 0); err == nil && j.torn {
@@ -146,8 +156,13 @@ func (j *Journal) startSegment() error {
 
 // Close syncs and closes the journal.
 func (j *Journal) Close() error {
-	j.stopOnce.Do(func() { close(j.stop) })
-	<-j.stopped
+	if j.life.Err() == nil {
+		j.stop()
+		j.upkeep.Wait()
+		if err := j.keepUp(); err != nil {
+			j.options.Log.Error("the store lacks the latest audit records until this gateway runs again", "error", err)
+		}
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	file := j.file

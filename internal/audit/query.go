@@ -18,23 +18,15 @@ type Query struct {
 // Entries yields the entries that a query asks for, holding one block in memory at a time.
 func (j *Journal) Entries(ctx context.Context, q Query) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
-		j.mu.Lock()
-		indexed, end := j.indexed, j.written.End
-		// What the index lacks: the blocks that wait for the next sync, and the one that is still growing.
-		recent := append(slices.Clone(j.summary.full), &Block{Start: j.summary.open.Start, End: end})
-		j.mu.Unlock()
-		segments, err := listSegments(j.options.Dir)
+		sources, err := j.prepare(ctx, &q)
 		if err != nil {
 			yield(nil, err)
 			return
 		}
-		if q.Before == 0 {
-			q.Before = end + 1
-		}
-		for block, err := range j.blocks(ctx, q, indexed, recent) {
+		for block, err := range j.blocks(ctx, q) {
 			var entries []*Entry
 			if err == nil {
-				entries, err = readBlock(segments, block, q)
+				entries, err = readBlock(sources(block.Chain), block, q)
 			}
 			if err != nil {
 				yield(nil, err)
@@ -49,11 +41,26 @@ func (j *Journal) Entries(ctx context.Context, q Query) iter.Seq2[*Entry, error]
 	}
 }
 
+// prepare gives a query an end, if it has none, and returns sources that reach that far.
+func (j *Journal) prepare(ctx context.Context, q *Query) (func(chain string) source, error) {
+	if q.Before == 0 {
+		end, err := j.End(ctx)
+		if err != nil {
+			return nil, err
+		}
+		q.Before = end + 1
+	}
+	return j.sources(ctx)
+}
+
 // blocks yields the blocks to read for a query, in its order.
-func (j *Journal) blocks(ctx context.Context, q Query, indexed int64, recent []*Block) iter.Seq2[*Block, error] {
+func (j *Journal) blocks(ctx context.Context, q Query) iter.Seq2[*Block, error] {
 	return func(yield func(*Block, error) bool) {
+		indexed, recent := j.unindexed(q)
 		each := func(blocks []*Block) bool {
-			return !slices.ContainsFunc(blocks, func(b *Block) bool { return b.End > q.After && b.Start < q.Before && !yield(b, ctx.Err()) })
+			return !slices.ContainsFunc(blocks, func(b *Block) bool {
+				return b.End+b.Shift > q.After && b.Start+b.Shift < q.Before && !yield(b, ctx.Err())
+			})
 		}
 		if q.Backward {
 			if slices.Reverse(recent); !each(recent) {
@@ -75,9 +82,9 @@ func (j *Journal) blocks(ctx context.Context, q Query, indexed int64, recent []*
 				return
 			}
 			if last := blocks[len(blocks)-1]; q.Backward {
-				to = last.Start
+				to = last.Start + last.Shift
 			} else {
-				from = last.End
+				from = last.End + last.Shift
 			}
 		}
 		if !q.Backward {
@@ -86,12 +93,28 @@ func (j *Journal) blocks(ctx context.Context, q Query, indexed int64, recent []*
 	}
 }
 
+// unindexed returns the cursor at which the index ends, and the blocks that it lacks: those that wait for the next
+// sync, and the one that is still growing. In a shared store they have no cursors yet.
+func (j *Journal) unindexed(q Query) (indexed int64, recent []*Block) {
+	if j.shared() {
+		return q.Before, nil
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if q.Chain == "" || q.Chain == j.name {
+		for _, b := range append(slices.Clip(j.summary.full), &Block{Start: j.summary.open.Start, End: j.written.End}) {
+			recent = append(recent, &Block{Chain: j.name, Start: b.Start, End: b.End, Shift: j.shift})
+		}
+	}
+	return j.indexed + j.shift, recent
+}
+
 // readBlock returns the matching entries that end in a block. It passes over damaged lines, which are Verify's to report.
-func readBlock(segments []segment, block *Block, q Query) ([]*Entry, error) {
+func readBlock(read source, block *Block, q Query) ([]*Entry, error) {
 	var entries []*Entry
 	intents := map[int64]*record{} // by place; nil for one that cannot match
 	sieve := newSieve(q.Filter)
-	for l, err := range readLines(segments, block.Start, min(block.End, q.Before)) {
+	for l, err := range read(block.Start, min(block.End, q.Before-block.Shift)) {
 		if err != nil {
 			return nil, err
 		}
@@ -103,19 +126,22 @@ func readBlock(segments []segment, block *Block, q Query) ([]*Entry, error) {
 		if ok && r.Outcome == "" {
 			intents[l.at] = r
 		}
-		if !ok || r.Outcome == "" || l.end() <= q.After || l.end() >= q.Before {
+		cursor := l.end() + block.Shift
+		if !ok || r.Outcome == "" || cursor <= q.After || cursor >= q.Before {
 			continue
 		}
 		intent := r
 		if r.Of != 0 {
 			if intent, ok = intents[r.At]; !ok {
-				intent = readRecord(segments, r.At)
+				if intent, err = read.record(r.At); err != nil {
+					return nil, err
+				}
 			}
 			if intent == nil || intent.Seq != r.Of {
 				continue
 			}
 		}
-		if entry := (&Entry{intent.Seq, intent.Time, intent.Intent, r.Result, l.end()}); q.matches(entry) {
+		if entry := (&Entry{intent.Seq, intent.Time, intent.Intent, r.Result, block.Chain, cursor}); q.matches(entry) {
 			entries = append(entries, entry)
 		}
 	}
@@ -125,13 +151,14 @@ func readBlock(segments []segment, block *Block, q Query) ([]*Entry, error) {
 	return entries, nil
 }
 
-func readRecord(segments []segment, at int64) *record {
-	for l := range readLines(segments, at, at+1) {
-		if r, ok := parseRecord(l.text); ok {
-			return r
+// record returns the one at a place, or nil.
+func (read source) record(at int64) (*record, error) {
+	for l, err := range read(at, at+1) {
+		if r, ok := parseRecord(l.text); ok || err != nil {
+			return r, err
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // A sieve turns away most lines that cannot match a filter, at far less than the cost of parsing them.

@@ -49,11 +49,12 @@ type Result struct {
 
 // An Entry is one finished event.
 type Entry struct {
-	Seq  int64     `json:"seq" doc:"The number of its first record."`
+	Seq  int64     `json:"seq" doc:"The number of its first record, in its chain."`
 	Time time.Time `json:"time" doc:"When it began."`
 	Intent
 	Result
-	Cursor int64 `json:"cursor" doc:"Its place in the journal. Events are in the order in which they ended."`
+	Chain  string `json:"chain" doc:"That of the gateway which recorded it."`
+	Cursor int64  `json:"cursor" doc:"Its place in the journal. Events are in the order in which they ended."`
 }
 
 // A record is one line of the journal: an intent, the result of an earlier intent, both at once, or

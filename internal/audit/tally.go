@@ -84,9 +84,15 @@ func (t *Tally) Figures(j *Journal, periods, minutes int) (figures Figures, _ er
 
 // catchUp starts to read what is new, and returns what to wait on, or nil if nothing is new.
 func (t *Tally) catchUp(j *Journal) <-chan struct{} {
-	end, since := j.Head().End, time.Now().Add(-TallySpan)
+	ctx, cancel := context.WithTimeout(j.life, syncPatience)
+	defer cancel()
+	end, err := j.End(ctx)
+	since := time.Now().Add(-TallySpan)
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if err != nil || t.cursor >= end {
+		t.failure = err
+	}
 	if t.reading != nil || t.cursor >= end {
 		return t.reading
 	}
@@ -110,29 +116,31 @@ func (t *Tally) read(j *Journal, q Query) {
 	t.reading = nil
 }
 
-// scan lets the index find the first call, and then picks the few fields that count out of each
+// scan lets the index find the blocks with calls, and then picks the few fields that count out of each
 // line, which costs far less than parsing it.
 func (t *Tally) scan(j *Journal, q Query) error {
-	first, err := j.Take(context.Background(), q, 1)
-	if len(first) == 0 {
-		return err
-	}
-	t.note(first[0])
-	segments, err := listSegments(j.options.Dir)
+	sources, err := j.sources(j.life)
 	if err != nil {
 		return err
 	}
-	began := map[int64]time.Time{} // by the place of an intent; zero for one that is no call
-	for l, err := range readLines(segments, first[0].Cursor, q.Before-1) {
-		select {
-		case <-j.stop:
-			return errClosed
-		default:
+	for block, err := range j.blocks(j.life, q) {
+		if err == nil {
+			err = t.scanBlock(sources(block.Chain), block, q)
 		}
 		if err != nil {
 			return err
 		}
-		text, e := string(l.text), Entry{Cursor: l.end()}
+	}
+	return nil
+}
+
+func (t *Tally) scanBlock(read source, block *Block, q Query) error {
+	began := map[int64]time.Time{} // by the place of an intent; zero for one that is no call
+	for l, err := range read(max(block.Start, q.After-block.Shift), min(block.End, q.Before-1-block.Shift)) {
+		if err != nil {
+			return err
+		}
+		text, e := string(l.text), Entry{Cursor: l.end() + block.Shift}
 		event := gjson.Get(text, "event").Str
 		if event == eventCall {
 			e.Time = gjson.Get(text, "time").Time()
@@ -146,7 +154,9 @@ func (t *Tally) scan(j *Journal, q Query) error {
 			at := gjson.Get(text, "at").Int()
 			if e.Time, known = began[at]; known {
 				delete(began, at)
-			} else if intent := readRecord(segments, at); intent != nil && intent.Event == eventCall {
+			} else if intent, err := read.record(at); err != nil {
+				return err
+			} else if intent != nil && intent.Event == eventCall {
 				e.Time = intent.Time
 			}
 		}

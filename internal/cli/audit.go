@@ -22,11 +22,7 @@ import (
 )
 
 func (a *app) auditCommand() *cobra.Command {
-	verify := &cobra.Command{
-		Use: "verify", Short: "Check the audit chain, and name the first bad record", Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.verify(cmd.Context()) },
-	}
-	return group("audit", "Read and verify the record of calls and changes", a.auditListCommand(), verify)
+	return group("audit", "Read and verify the record of calls and changes", a.auditListCommand(), a.verifyCommand(), a.checkpointCommand())
 }
 
 func (a *app) auditListCommand() *cobra.Command {
@@ -140,27 +136,4 @@ func progressBar(done, total int64) string {
 	const width = 30
 	share := min(max(float64(done)/float64(max(total, 1)), 0), 1)
 	return fmt.Sprintf("[%-*s] %3.0f%%", width, strings.Repeat("=", int(share*width)), share*100)
-}
-
-func (a *app) verify(ctx context.Context) error {
-	var report audit.Report
-	err := eachLine(ctx, request{method: http.MethodPost, path: "/audit/verify"}, func(line []byte, _ bool) error {
-		err := json.Unmarshal(line, &report)
-		showStatus(progressBar(report.Bytes, report.Total) + " " + count(int(report.Records), "record"))
-		return err
-	})
-	if showStatus(""); err != nil {
-		return err
-	}
-	err = output(a, report, func(report audit.Report) {
-		if report.OK {
-			say("The chain is intact: %s, %s.", count(int(report.Records), "record"), byteSize(report.Total))
-		} else {
-			say("The chain is broken: %s.", report.Problem)
-		}
-	})
-	if err == nil && !report.OK {
-		return errShown
-	}
-	return err
 }

@@ -1,4 +1,4 @@
-// Package cli is the command line. Apart from serve and those that launch, each command is a client of the admin API.
+// Package cli is the command line. Apart from serve, restore and those that launch, each command is a client of the admin API.
 package cli
 
 import (
@@ -74,6 +74,7 @@ func (a *app) root() *cobra.Command {
 		a.grantCommand(), a.revokeCommand(), a.callCommand(), a.auditCommand(), a.doctorCommand(),
 		a.templateCommand(), a.presetCommand(), a.exportCommand(), a.applyCommand(), a.validateCommand(), a.pauseCommand(), a.resumeCommand())
 	root.AddCommand(a.connectCommand(), a.disconnectCommand(), a.importCommand(), a.setupCommand())
+	root.AddCommand(a.backupCommand(), a.restoreCommand(), a.keyCommand())
 	root.AddCommand(a.consoleCommand(), a.adminTokenCommand())
 	return root
 }

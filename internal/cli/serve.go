@@ -29,7 +29,7 @@ import (
 const minAdminToken = 16
 
 func (a *app) serveCommand() *cobra.Command {
-	options := daemon.Options{SyncInterval: time.Hour, ApprovalTimeout: approval.DefaultTimeout, Upstream: upstream.Options{
+	options := daemon.Options{SyncInterval: time.Hour, DrainTimeout: daemon.DefaultDrainTimeout, MaxStale: daemon.DefaultMaxStale, ApprovalTimeout: approval.DefaultTimeout, Upstream: upstream.Options{
 		IdleTimeout: upstream.DefaultIdleTimeout, CallTimeout: upstream.DefaultCallTimeout, StartTimeout: upstream.DefaultStartTimeout,
 	}}
 	cmd := &cobra.Command{
@@ -39,30 +39,32 @@ func (a *app) serveCommand() *cobra.Command {
 Environment:
   PATCHBAY_HOME                 the data folder
   PATCHBAY_KEY                  the master key (32 bytes, base64), in place of the key file
+  PATCHBAY_DATABASE             in place of --database
   PATCHBAY_ADMIN_TOKEN          a first admin token, for a gateway whose machine has no shell
   PATCHBAY_ALLOW_PRIVATE_URLS   1 lets every server have a private or loopback URL
   OTEL_EXPORTER_OTLP_ENDPOINT   sends traces to this collector, over HTTP`,
 		Example: "  patchbay serve\n  patchbay serve --listen 127.0.0.1:8000 --audit-args hash --audit-retention 90d\n" +
 			"  patchbay serve --listen :7433 --tls-cert tls.crt --tls-key tls.key",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := completeOptions(&options); err != nil {
+			if err := completeOptions(cmd, &options); err != nil {
 				return err
 			}
 			cmd.Flags().Visit(func(flag *pflag.Flag) {
-				if flag.Name != "listen" && flag.Name != "json" {
+				if flag.Name != "listen" && flag.Name != "json" && flag.Name != databaseFlag {
 					options.Flags = append(options.Flags, "--"+flag.Name+"="+cmp.Or(flag.Value.String(), "0"))
 				}
 			})
 			options.Log = slog.Default()
-			return daemon.Run(cmd.Context(), options, func(bound, url string, signIn func() string) {
+			return daemon.Run(cmd.Context(), options, func(bound, url string, signIn func() (string, error)) {
 				if options.AuditStream == telemetry.ToStdout || flagText(cmd, logFormatFlag) == logJSON && !a.json {
 					options.Log.Info("Patchbay is listening on "+bound, "url", url, "home", options.Home) // standard output stays clean
 					return
 				}
 				started, link := map[string]string{"url": url, "home": string(options.Home), "socket": options.Home.Socket()}, "run `patchbay console`"
 				if !isKept(os.Stdout) {
-					link = signIn()
-					started["console"] = link
+					if made, err := signIn(); err == nil {
+						link, started["console"] = made, made
+					}
 				}
 				_ = output(a, started, func(map[string]string) {
 					say("Patchbay is listening on %s\n  agents connect to  %s/mcp\n  data folder        %s\n  console            %s", bound, url, options.Home, link)
@@ -86,16 +88,21 @@ Environment:
 	flags.Var((*span)(&options.Upstream.CallTimeout), "call-timeout", "cancel a call after this long with no progress")
 	flags.Var((*span)(&options.Upstream.StartTimeout), "start-timeout", "give up on a server that takes this long to start")
 	flags.Var((*span)(&options.ApprovalTimeout), "approval-timeout", "deny a call that has waited this long for a person")
+	flags.Var((*span)(&options.DrainTimeout), "drain-timeout", "on a signal, give calls in flight this long to finish")
+	flags.Var((*span)(&options.MaxStale), "max-stale", "with --database, refuse calls once the configuration has not been confirmed for this long")
+	flags.BoolVar(&options.AuditSync, "audit-sync", false, "commit each call's record to the store before the call leaves")
 	completeFlag(cmd, "audit-args", "full", "hash", "none")
-	return cmd
+	return withDatabaseFlag(cmd)
 }
 
 // completeOptions checks the flags, and adds what the environment says.
-func completeOptions(options *daemon.Options) (err error) {
+func completeOptions(cmd *cobra.Command, options *daemon.Options) (err error) {
 	adminToken := strings.TrimSpace(os.Getenv(home.EnvAdminToken))
 	switch {
 	case !slices.Contains([]gateway.ArgumentMode{gateway.ArgumentsFull, gateway.ArgumentsHash, gateway.ArgumentsNone}, options.Arguments):
 		return errors.New("--audit-args must be full, hash or none")
+	case options.MaxStale < time.Second:
+		return errors.New("--max-stale must be at least 1s")
 	case options.MaxServers < 1:
 		return errors.New("--max-servers must be at least 1")
 	case adminToken != "" && (len(adminToken) < minAdminToken || strings.HasPrefix(adminToken, config.TokenPrefix)):
@@ -114,7 +121,7 @@ func completeOptions(options *daemon.Options) (err error) {
 			}
 		}
 	}
-	options.AdminToken, options.MasterKey = secret.New(adminToken), secret.New(os.Getenv(home.EnvKey))
-	options.Home, err = home.Find()
+	options.AdminToken = secret.New(adminToken)
+	options.Storage, err = findStorage(cmd)
 	return err
 }

@@ -43,6 +43,7 @@ type StoredRun struct {
 	ID, Flow, AgentID string
 	Started           time.Time
 	Key, Request      string // hashes of its idempotency key and of what it asked for, if it has a key
+	Elsewhere         bool   // it began on another replica, which still runs
 	Data              []byte
 }
 

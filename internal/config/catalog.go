@@ -95,6 +95,9 @@ func NewCatalog(key string, listing Listing) *Catalog {
 // unlisted stands for the catalog of a server that has never been reached.
 var unlisted = NewCatalog("", Listing{})
 
+// Key returns the key of the server.
+func (c *Catalog) Key() string { return c.key }
+
 // Exists reports whether the server has ever been listed.
 func (c *Catalog) Exists() bool { return c != unlisted }
 

@@ -11,6 +11,9 @@ import (
 // A Change is one atomic step from a snapshot to the next. The store saves the same value that
 // the snapshot applies, and loads as one Change from nothing.
 type Change struct {
+	// Everything says that the change holds the whole configuration, so nothing else stays. It is never saved.
+	Everything bool
+
 	// New, or in place of those with the same ids.
 	Templates []*Template
 	Agents    []*Agent
@@ -45,6 +48,9 @@ type Change struct {
 
 // Apply returns the snapshot that follows s. It checks nothing.
 func (s *Snapshot) Apply(change *Change) *Snapshot {
+	if change.Everything {
+		s = &Snapshot{version: s.version, dataDir: s.dataDir, debugging: s.debugging}
+	}
 	b := builder{owned: map[Layer]*layerContent{}, Snapshot: &Snapshot{
 		version: s.version + 1, agents: s.agents.fork(), agentNames: s.agentNames.fork(),
 		templates: s.templates.fork(), templateNames: s.templateNames.fork(), paused: s.paused, debugging: s.debugging, flows: s.flows, dataDir: cmp.Or(change.DataDir, s.dataDir), tokens: s.tokens.fork(), layers: s.layers.fork(),

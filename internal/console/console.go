@@ -38,8 +38,7 @@ const maxForm = 4 * config.MaxLayerSize
 
 // A Console serves the pages of one gateway.
 type Console struct {
-	admin    *admin.Admin
-	sessions sessions
+	admin *admin.Admin
 	// The routes are built on first use, which keeps them out of the start and of an idle gateway's memory.
 	routes func() *http.ServeMux
 }

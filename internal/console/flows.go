@@ -147,7 +147,7 @@ func flowRun(v *visit) (view, error) {
 		return view{"Run of " + run.Flow, "Flows", runPage(run)}, nil
 	}
 	for entry, err := range v.Journal.Entries(v.ctx, audit.Query{Filter: audit.Filter{Kind: audit.Kind{Agent: run.Agent}, Since: run.Started.Truncate(1e9)}}) {
-		if err != nil || entry.Seq == run.Steps[at].Record {
+		if err != nil || entry.Seq == run.Steps[at].Record && entry.FlowRun == run.ID {
 			return view{"Event", "Audit", entryPage(entry)}, err
 		}
 	}

@@ -3,16 +3,13 @@ package console
 import (
 	"crypto/rand"
 	"crypto/subtle"
-	"maps"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"patchbay/internal/admin"
 	"patchbay/internal/audit"
-	"patchbay/internal/config"
 	"patchbay/internal/home"
 )
 
@@ -27,9 +24,7 @@ const (
 // read a token out of a page. The key is in no page: the sign-in hands it over once, and the browser keeps
 // it in storage that only this origin can read.
 type session struct {
-	key     string
-	tokenID string // of the admin whose link began it
-	expires time.Time
+	key string
 }
 
 // sent reports whether a request comes from the console's own script. A proxy at the public URL may rewrite Host.
@@ -38,11 +33,7 @@ func (s *session) sent(r *http.Request, public string) bool {
 	return err == nil && (origin.Host == r.Host || origin.String() == public) && subtle.ConstantTimeCompare([]byte(r.Header.Get(keyHeader)), []byte(s.key)) == 1
 }
 
-// sessions are held by the hash of their cookie, and only in memory.
-type sessions struct {
-	mu     sync.Mutex
-	byHash map[string]*session
-}
+const sessionPass = "session"
 
 // cookieName has the port in it, so that two gateways on one host do not sign each other out.
 // Beyond loopback, its prefix has browsers refuse one that a neighbouring domain sets.
@@ -54,42 +45,21 @@ func cookieName(r *http.Request) string {
 	return "__Host-patchbay_" + host.Port()
 }
 
-func (s *sessions) find(r *http.Request) *session {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *Console) endSession(r *http.Request) {
 	for _, cookie := range r.CookiesNamed(cookieName(r)) {
-		if found := s.byHash[config.HashToken(cookie.Value)]; found != nil && time.Now().Before(found.expires) {
-			return found
-		}
-	}
-	return nil
-}
-
-func (s *sessions) begin(who admin.Identity) (cookie, key string) {
-	cookie, key = rand.Text()+rand.Text(), rand.Text()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byHash == nil {
-		s.byHash = map[string]*session{}
-	}
-	maps.DeleteFunc(s.byHash, func(_ string, old *session) bool { return time.Now().After(old.expires) })
-	s.byHash[config.HashToken(cookie)] = &session{key, who.TokenID, time.Now().Add(sessionLife)}
-	return cookie, key
-}
-
-func (s *sessions) end(r *http.Request) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, cookie := range r.CookiesNamed(cookieName(r)) {
-		delete(s.byHash, config.HashToken(cookie.Value))
+		c.admin.Pass(r.Context(), sessionPass, cookie.Value, true)
 	}
 }
 
 // signedIn returns the session of a request and its admin, or nil if there is none or its admin's token has ended.
 func (c *Console) signedIn(r *http.Request) (*session, admin.Identity) {
-	if found := c.sessions.find(r); found != nil {
-		if who, holds := c.admin.Holder(found.tokenID); holds {
-			return found, who
+	const mostCookies = 8 // each may cost a query
+	cookies := r.CookiesNamed(cookieName(r))
+	for _, cookie := range cookies[:min(len(cookies), mostCookies)] {
+		text, works := c.admin.Pass(r.Context(), sessionPass, cookie.Value, false)
+		key, tokenID, _ := strings.Cut(text, " ")
+		if who, holds := c.admin.Holder(tokenID); works && holds {
+			return &session{key}, who
 		}
 	}
 	return nil, admin.Identity{}
@@ -114,15 +84,20 @@ func (c *Console) serveAs(who admin.Identity, w http.ResponseWriter, r *http.Req
 }
 
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request, code string) {
-	who, ok := c.admin.UseSignIn(code)
+	who, ok := c.admin.UseSignIn(r.Context(), code)
 	if !ok {
 		render(w, r, http.StatusUnauthorized, signInPage("That link has expired, or has been used."))
 		return
 	}
 	// A full disk does not keep the admin out: the overview is where it shows.
 	_ = c.admin.Journal.Record(&audit.Intent{Event: "console.signin", Actor: who.Actor()}, audit.Result{Outcome: audit.OK})
-	c.sessions.end(r)
-	cookie, key := c.sessions.begin(who)
+	c.endSession(r)
+	key := rand.Text()
+	cookie, err := c.admin.NewPass(r.Context(), sessionPass, key+" "+who.TokenID, sessionLife)
+	if err != nil {
+		render(w, r, http.StatusServiceUnavailable, signInPage("The database cannot be reached. Try a new link shortly."))
+		return
+	}
 	// Lax, since a link that is clicked in a web terminal arrives from another site. No GET changes anything.
 	http.SetCookie(w, &http.Cookie{
 		Name: cookieName(r), Value: cookie, Path: "/", MaxAge: int(sessionLife.Seconds()), HttpOnly: true, Secure: c.admin.IsPublic(), SameSite: http.SameSiteLaxMode,
@@ -132,6 +107,6 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request, code string) {
 }
 
 func (c *Console) signOut(v *visit) (outcome, error) {
-	c.sessions.end(v.request)
+	c.endSession(v.request)
 	return outcome{To: "/"}, nil
 }

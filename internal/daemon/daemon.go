@@ -19,25 +19,27 @@ import (
 	"patchbay/internal/endpoint"
 	"patchbay/internal/flow"
 	"patchbay/internal/gateway"
-	"patchbay/internal/home"
 	"patchbay/internal/oauth"
 	"patchbay/internal/secret"
 	"patchbay/internal/trust"
 	"patchbay/internal/upstream"
 )
 
-// shutdownGrace is how long calls in flight get to finish, and then again their failures to be written.
-const shutdownGrace = 5 * time.Second
+const (
+	// DefaultDrainTimeout is how long calls in flight get to finish. It leaves time for the rest within the 30 seconds that Kubernetes gives.
+	DefaultDrainTimeout = 20 * time.Second
+	// failureGrace is how long the failures of those that are left get to be written.
+	failureGrace = 5 * time.Second
+)
 
 // Options configure a gateway.
 type Options struct {
-	Home         home.Dir
+	Storage
 	Flags        []string // of serve, with which a command that finds no gateway starts it again
 	Listen       string
 	TLSCert      string // with TLSKey, the files with which the gateway ends TLS itself
 	TLSKey       string
 	PublicURL    string       // at which other machines reach it
-	MasterKey    secret.Value // in base64; empty for the key file
 	AdminToken   secret.Value // a first admin token, which is not stored; may be empty
 	MaxServers   int
 	Arguments    gateway.ArgumentMode
@@ -48,11 +50,14 @@ type Options struct {
 	Log          *slog.Logger
 
 	ApprovalTimeout time.Duration
+	DrainTimeout    time.Duration
+	MaxStale        time.Duration
+	AuditSync       bool
 }
 
 // Run serves until ctx ends. It calls ready once both listeners accept: with the port's own URL, the one for
 // clients, and a function that makes a sign-in link for the console.
-func Run(ctx context.Context, options Options, ready func(bound, url string, signIn func() string)) (err error) {
+func Run(ctx context.Context, options Options, ready func(bound, url string, signIn func() (string, error))) (err error) {
 	closeLater := func(release func() error) { err = errors.Join(err, release()) }
 	release, err := options.Home.Claim()
 	if err != nil {
@@ -64,7 +69,7 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 		return err
 	}
 	defer port.Close()
-	db, err := openStore(ctx, options)
+	db, keys, err := options.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -77,7 +82,12 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 		return err
 	}
 	options.Upstream.ContainerDir = options.Home.Containers()
-	journal, err := audit.Open(ctx, audit.Options{Dir: options.Home.Journal(), Key: db.Keys.Audit, Index: db, Log: options.Log, Retention: options.Retention})
+	recording, err := options.journal(db)
+	if err != nil {
+		return err
+	}
+	recording.Log, recording.Retention, recording.Synchronous = options.Log, options.Retention, options.AuditSync
+	journal, err := audit.Open(ctx, recording)
 	if err != nil {
 		return err
 	}
@@ -102,31 +112,44 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 	administration.Metrics = seen.page(administration)
 	administration.FirstToken = admin.FirstToken(options.AdminToken, db.Keys.Handles)
 	administration.AllowPrivate = options.Upstream.AllowPrivate
-	logins := &oauth.Keeper{Vault: administration, AllowPrivate: options.Upstream.AllowPrivate}
+	logins := &oauth.Keeper{Vault: administration, AllowPrivate: options.Upstream.AllowPrivate, Replicated: db.Shared()}
 	defer logins.Close()
 	administration.Logins, administration.URL, options.Upstream.Logins = logins, url, logins
 	own := &builtins{admin: administration}
 	own.web.AllowPrivate = options.Upstream.AllowPrivate
-	administration.Gateway = gateway.New(snapshot, gateway.Options{
+	administration.Rotate = func(ctx context.Context, key secret.Value) (admin.Rotation, error) { return keys.rotate(ctx, db, key) }
+	calls := gateway.Options{
+		IsAdmin: func(tokenID string) bool { return administration.Holds(admin.Identity{TokenID: tokenID}) },
 		Journal: journal, Handles: db.Keys.Handles, Arguments: options.Arguments, Upstream: options.Upstream,
 		Trusts: &trust.Verifier{AllowPrivate: options.Upstream.AllowPrivate, Log: options.Log}, Observer: seen.Observer,
 		Listed: administration.Listed, Builtin: own.call, ApprovalTimeout: options.ApprovalTimeout,
-	})
-	administration.RestoreSkills()
-	return serve(ctx, options, administration, port, socket, func() {
-		ready(port.bound(), url, func() string { return url + administration.NewSignIn(ctx).Path })
+	}
+	var peers *replica
+	if db.Shared() {
+		peers = &replica{Store: db, admin: administration, log: options.Log, maxStale: options.MaxStale}
+		calls.Replicas = peers
+	}
+	administration.Gateway = gateway.New(snapshot, calls)
+	if administration.RestoreSkills(); peers != nil {
+		defer peers.start()() // it goes on while calls drain
+	}
+	return serve(ctx, options, administration, peers, port, socket, func() {
+		ready(port.bound(), url, func() (string, error) {
+			link, err := administration.NewSignIn(ctx)
+			return url + link.Path, err
+		})
 	})
 }
 
-func serve(ctx context.Context, options Options, administration *admin.Admin, port *port, socket net.Listener, ready func()) error {
+func serve(ctx context.Context, options Options, administration *admin.Admin, peers *replica, port *port, socket net.Listener, ready func()) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	g := administration.Gateway
 	administration.Closing = ctx.Done()
 	agents, admins := endpoint.New(g, administration.Store.Keys.Handles), api.New(ctx, administration, stop)
 	servers := map[net.Listener]*http.Server{
-		port:   newServer(options.Log, &router{port, admins.ServeCallback, administration.Journal, agents, admins.Handler(byToken(administration)), admins.AgentHandler(), console.New(administration)}),
-		socket: withoutConfined(newServer(options.Log, withProfiles(admins.Handler(bySocket(administration))))),
+		port:   newServer(options.Log, &router{port, admins.ServeCallback, administration, agents, peers.caughtUp(true, admins.Handler(byToken(administration))), admins.AgentHandler(), peers.caughtUp(true, console.New(administration))}),
+		socket: withoutConfined(newServer(options.Log, withProfiles(peers.caughtUp(false, admins.Handler(bySocket(administration)))))),
 	}
 	var running sync.WaitGroup
 	failed := make(chan error, len(servers))
@@ -146,8 +169,8 @@ func serve(ctx context.Context, options Options, administration *admin.Admin, po
 	stop()
 	g.Approvals().Close()
 	agents.Close()
-	drain := func() {
-		grace, cancel := context.WithTimeout(context.Background(), shutdownGrace)
+	drain := func(patience time.Duration) {
+		grace, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		var draining sync.WaitGroup
 		for _, server := range servers {
@@ -155,9 +178,9 @@ func serve(ctx context.Context, options Options, administration *admin.Admin, po
 		}
 		draining.Wait()
 	}
-	drain()
+	drain(options.DrainTimeout)
 	g.Close()
-	drain()
+	drain(failureGrace)
 	for _, server := range servers {
 		_ = server.Close()
 	}

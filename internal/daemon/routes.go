@@ -8,7 +8,6 @@ import (
 
 	"patchbay/internal/admin"
 	"patchbay/internal/api"
-	"patchbay/internal/audit"
 	"patchbay/internal/config"
 	"patchbay/internal/endpoint"
 	"patchbay/internal/telemetry"
@@ -18,7 +17,7 @@ import (
 type router struct {
 	port                          *port
 	callback                      http.HandlerFunc
-	journal                       *audit.Journal
+	admin                         *admin.Admin
 	agents, admins, rest, console http.Handler
 }
 
@@ -35,7 +34,9 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		rt.rest.ServeHTTP(w, telemetry.WithParent(r))
 	case path == admin.CallbackPath:
 		rt.callback(w, r)
-	case path == "/readyz" && !rt.journal.Writable():
+	case path == "/readyz" && !rt.admin.Gateway.Current():
+		http.Error(w, staleMessage, http.StatusServiceUnavailable)
+	case path == "/readyz" && !rt.admin.Journal.Writable():
 		http.Error(w, "The audit journal cannot be written, so calls are refused.", http.StatusServiceUnavailable)
 	case path == "/healthz" || path == "/readyz":
 		_, _ = io.WriteString(w, "ok\n")

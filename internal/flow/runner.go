@@ -55,6 +55,8 @@ type Runs interface {
 	PutRun(ctx context.Context, run *config.StoredRun) error
 	// FindRuns returns the latest that match.
 	FindRuns(ctx context.Context, like config.StoredRun, limit int) ([]*config.StoredRun, error)
+	// Hold waits until no other replica holds a name, and holds it until release.
+	Hold(ctx context.Context, name string) (release func(), _ error)
 	// ForgetRuns removes those that began before a time.
 	ForgetRuns(ctx context.Context, before time.Time) error
 }
@@ -170,11 +172,19 @@ func (r *Runner) claim(ctx context.Context, row *config.StoredRun) (earlier *Run
 			return nil, nil, context.Cause(ctx)
 		}
 	}
+	letGo, err := r.Runs.Hold(ctx, "key "+key)
 	release = func() {
+		if letGo != nil {
+			letGo()
+		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.keys, key)
 		close(ended)
+	}
+	if err != nil {
+		release()
+		return nil, nil, config.Refusal(config.FaultHalted, "the flow did not run, because the gateway cannot look up its Idempotency-Key")
 	}
 	rows, err := r.Runs.FindRuns(ctx, config.StoredRun{AgentID: row.AgentID, Key: row.Key}, 1)
 	if err == nil && len(rows) == 0 {
@@ -275,12 +285,12 @@ func (r *Runner) execute(ctx context.Context, request Request, program *Program,
 	return run, nil
 }
 
-// open reads a stored run. One that is not over, and not under way here, was cut by a crash.
+// open reads a stored run. One that is not over, and not under way, was cut by a crash.
 func (r *Runner) open(ctx context.Context, row *config.StoredRun) *Run {
 	run := new(Run)
 	_ = json.Unmarshal(row.Data, run) // execute wrote it
 	r.mu.Lock()
-	underWay := r.running[run.ID] != ""
+	underWay := r.running[run.ID] != "" || row.Elsewhere
 	r.mu.Unlock()
 	if run.State != Running || underWay {
 		return run

@@ -43,6 +43,8 @@ func (c *call) await(ctx context.Context, rule *config.Rule) *denial {
 	if errors.Is(err, approval.ErrFull) || errors.Is(err, approval.ErrClosed) {
 		c.asked = "rule " + rule.ID
 		return c.unapproved(err.Error()).denial()
+	} else if errors.Is(err, approval.ErrUnshared) {
+		return &denial{reason: err.Error(), answer: errStale}
 	} else if err != nil {
 		return &denial{reason: err.Error(), answer: errUnrecorded}
 	}

@@ -57,7 +57,7 @@ type Receipt struct {
 	audit.Result
 	Record    int64    // the number of its audit record, if it was let through
 	Answered  bool     // the reply is its server's own
-	Halted    bool     // calls are paused, or cannot be recorded
+	Halted    bool     // calls are paused, cannot be recorded, or the replica is stale
 	Refusal   *Refusal // if a rule has denied it
 	Arguments mcp.Raw  // as its record has them
 }
@@ -85,7 +85,7 @@ func (g *Gateway) Do(ctx context.Context, from *Caller, request *mcp.Message) (r
 		if denial.refusal != nil {
 			return denial.refusal.reply(request.ID), Receipt{Result: result, Refusal: denial.refusal, Arguments: intent.Arguments}
 		}
-		return denial.answer.Reply(request.ID), Receipt{Result: result, Halted: denial.answer == errPaused || denial.answer == errUnrecorded, Arguments: intent.Arguments}
+		return denial.answer.Reply(request.ID), Receipt{Result: result, Halted: denial.answer == errPaused || denial.answer == errUnrecorded || denial.answer == errStale, Arguments: intent.Arguments}
 	}
 	ticket, err := g.options.Journal.Begin(&intent)
 	if err != nil {
@@ -99,7 +99,7 @@ func (g *Gateway) Do(ctx context.Context, from *Caller, request *mcp.Message) (r
 		return errRanUnrecorded.Reply(request.ID), Receipt{Record: ticket.Seq(), Halted: true}
 	}
 	reply.ID = request.ID
-	return reply, Receipt{result, ticket.Seq(), c.answered, result.Outcome == audit.Denied && result.Detail == string(config.Paused), refusal, intent.Arguments}
+	return reply, Receipt{result, ticket.Seq(), c.answered, result.Outcome == audit.Denied && (result.Detail == string(config.Paused) || result.Detail == string(Stale)), refusal, intent.Arguments}
 }
 
 // load takes the configuration that is in force now.
@@ -181,6 +181,10 @@ func unavailable(server *config.Server, err error) *mcp.Error {
 // admit decides again just before the request leaves: starting a server takes time, in which a
 // grant may be revoked, and a new process may have other tools than the catalog.
 func (c *call) admit(catalog *config.Catalog) (*config.Item, error) {
+	if !c.Current() {
+		c.refused.Store(new(Stale))
+		return nil, errStale
+	}
 	offer, view := c.offer, c.view
 	if now := c.Snapshot(); now != c.snapshot {
 		view = c.Gateway.view(now, c.from.Tenant)

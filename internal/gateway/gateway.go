@@ -30,13 +30,17 @@ type Options struct {
 	Observer  *telemetry.Observer
 	// ApprovalTimeout is how long a call waits for a person. Zero means the default.
 	ApprovalTimeout time.Duration
+	// IsAdmin reports whether the admin token with that id still works.
+	IsAdmin func(tokenID string) bool
+	// Replicas is nil for a gateway with a store of its own.
+	Replicas Replicas
 	// Builtin runs a tool of a server that is a part of the gateway.
 	Builtin func(ctx context.Context, from *Caller, server *config.Server, tool string, arguments mcp.Raw) (mcp.Object, error)
 	// Listed is told when a new session finds other tools than the stored catalog has.
 	Listed func(server *config.Server, stored, learned *config.Catalog)
 }
 
-// A Gateway serves agents from the latest snapshot, and never touches the database.
+// A Gateway serves agents from the latest snapshot. Only a rate or an approval that replicas share touches the database.
 type Gateway struct {
 	options   Options
 	pool      *upstream.Pool
@@ -82,6 +86,7 @@ type Caller struct {
 func New(snapshot *config.Snapshot, options Options) *Gateway {
 	g := &Gateway{options: options, runs: runs{byAgent: map[string]map[*Run]struct{}{}}}
 	g.snapshot.Store(snapshot)
+	g.approvals.Board = options.Replicas
 	g.pool = upstream.NewPool(options.Upstream, poolEvents{g})
 	g.pool.RemoveLeftContainers(snapshot)
 	return g

@@ -21,6 +21,9 @@ const (
 
 // List returns one page of what the caller may see of a list.
 func (g *Gateway) List(ctx context.Context, from *Caller, list *mcp.List, cursor mcp.Raw) (mcp.Object, *mcp.Error) {
+	if !g.Current() {
+		return nil, errStale
+	}
 	place, skip := []string{"cursor", from.AgentID, from.Key, list.Method}, 0
 	if cursor != nil && cursor.Kind() != 'n' && string(cursor) != `""` {
 		text, ok := g.options.Handles.Verify(mcp.Text(cursor), place...)

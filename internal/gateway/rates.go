@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -17,42 +18,64 @@ type rates struct {
 	sweep int // the size at which the entries that say nothing are dropped
 }
 
+// ratePatience is how long a call waits for the database to count it.
+const ratePatience = 2 * time.Second
+
 // count makes each finding deny whose rate is used up. If none is, spend counts the call against them all.
-func (r *rates) count(findings []Finding, cleared *clearance, spend bool) {
-	due := func(f Finding) bool { return f.Rule.Calls > 0 && !slices.Contains(cleared.counted, f.Rule.ID) }
-	if !slices.ContainsFunc(findings, due) {
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := time.Now()
+func (c *call) count(findings []Finding, spend bool) {
+	var due []*Finding
 	for i, f := range findings {
-		if !due(f) || f.Effect == Denies {
-			continue
-		}
-		if wait := r.after(f.Rule, now).Sub(now) - f.Rule.Period; wait > 0 {
-			findings[i], spend = Finding{Rule: f.Rule, Effect: Denies, Reason: "its rate is used up", Retry: (wait + time.Second - 1).Truncate(time.Second)}, false
+		if f.Rule.Calls > 0 && f.Effect != Denies && !slices.Contains(c.counted, f.Rule.ID) {
+			due = append(due, &findings[i])
 		}
 	}
-	if !spend {
+	if due == nil {
 		return
 	}
-	if r.full == nil {
-		r.full = map[string]time.Time{}
-	} else if len(r.full) > r.sweep {
-		maps.DeleteFunc(r.full, func(_ string, full time.Time) bool { return full.Before(now) })
-		r.sweep = 2*len(r.full) + 16
-	}
-	for _, f := range findings {
-		if due(f) {
-			r.full[f.Rule.ID], cleared.counted = r.after(f.Rule, now), append(cleared.counted, f.Rule.ID)
+	err := c.state(c.from.AgentID).rates.update(c.options.Replicas, c.from.AgentID, func(now time.Time, full map[string]time.Time) {
+		for _, f := range due {
+			if wait := after(full, f.Rule, now).Sub(now) - f.Rule.Period; wait > 0 {
+				*f, spend = Finding{Rule: f.Rule, Effect: Denies, Reason: "its rate is used up", Retry: (wait + time.Second - 1).Truncate(time.Second)}, false
+			}
 		}
+		for _, f := range due {
+			if spend {
+				full[f.Rule.ID], c.counted = after(full, f.Rule, now), append(c.counted, f.Rule.ID)
+			}
+		}
+	})
+	if err != nil {
+		*due[0] = Finding{Rule: due[0].Rule, Effect: Denies, Reason: "its rate cannot be counted, since the database does not answer", Retry: time.Second}
 	}
 }
 
+// update lets change alter the rates, which are in the database if there are replicas.
+func (r *rates) update(replicas Replicas, agentID string, change func(now time.Time, full map[string]time.Time)) error {
+	asked := time.Now()
+	r.mu.Lock() // so that one agent's calls take one connection
+	defer r.mu.Unlock()
+	tidily := func(now time.Time, full map[string]time.Time) {
+		if len(full) > r.sweep {
+			maps.DeleteFunc(full, func(_ string, full time.Time) bool { return full.Before(now) })
+			r.sweep = 2*len(full) + 16
+		}
+		change(now, full)
+	}
+	if replicas != nil {
+		ctx, cancel := context.WithDeadline(context.Background(), asked.Add(ratePatience))
+		defer cancel()
+		return replicas.UpdateRates(ctx, agentID, tidily)
+	}
+	if r.full == nil {
+		r.full = map[string]time.Time{}
+	}
+	tidily(time.Now(), r.full)
+	return nil
+}
+
 // after returns when a rule's whole allowance would be back, after one more call.
-func (r *rates) after(rule *config.Rule, now time.Time) time.Time {
-	if full := r.full[rule.ID]; full.After(now) {
+func after(full map[string]time.Time, rule *config.Rule, now time.Time) time.Time {
+	if full := full[rule.ID]; full.After(now) {
 		now = full
 	}
 	return now.Add(rule.Period / time.Duration(rule.Calls))

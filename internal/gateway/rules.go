@@ -84,7 +84,7 @@ func (c *call) find(view *config.View, spend bool) []Finding {
 		}
 		spend = spend && findings[i].Effect == Passes
 	}
-	c.state(c.from.AgentID).rates.count(findings, &c.clearance, spend)
+	c.count(findings, spend)
 	return findings
 }
 
@@ -147,7 +147,9 @@ func (c *call) clear(ctx context.Context, decide decider) (mcp.Object, *denial) 
 		earlier := c.offer.Server
 		c.load()
 		params, denied := decide(c, ctx)
-		if denied != nil {
+		if !c.Current() {
+			return nil, &denial{reason: string(Stale), answer: errStale}
+		} else if denied != nil {
 			return nil, denied
 		} else if earlier != nil && earlier.ID != c.offer.Server.ID {
 			return nil, c.unapproved("another server has taken the place of the one that it was approved for").denial()

@@ -19,13 +19,15 @@ const MaxRuns = 256
 // A Run is one launch of an agent. It has a project folder, and a token that ends with it.
 // It is not stored: its launcher holds it open, and announces it again to a gateway that has restarted.
 type Run struct {
-	Token   *config.Token
-	project config.Project
-	parent  *config.Token // that it was started with; nil if an admin did
-	holds   func() bool
-	life    context.Context
-	end     context.CancelFunc
-	cached  atomic.Pointer[cachedView]
+	Token      *config.Token
+	project    config.Project
+	parent     *config.Token // that it was started with; nil if an admin did
+	adminToken string        // the id of the one that it was started with, if it was
+	// mirrored is set where its launcher is connected to another replica.
+	mirrored bool
+	life     context.Context
+	end      context.CancelFunc
+	cached   atomic.Pointer[cachedView]
 }
 
 // Done returns a channel that is closed when the run has ended.
@@ -55,12 +57,12 @@ func (g *Gateway) Run(id string) *Run {
 
 // A RunRequest begins a run.
 type RunRequest struct {
-	AgentID string
-	Actor   string
-	Parent  *config.Token // nil for an admin
-	Holds   func() bool   // for an admin, reports whether they still are one
-	Token   secret.Value  // chosen by the launcher
-	Project string
+	AgentID    string
+	Actor      string
+	Parent     *config.Token // nil for an admin
+	AdminToken string        // the id of an admin's, if they have one
+	Token      secret.Value  // chosen by the launcher
+	Project    string
 }
 
 // StartRun begins a run, and puts it on record. The caller must end it.
@@ -70,39 +72,77 @@ func (g *Gateway) StartRun(request RunRequest) (*Run, error) {
 	if !config.IsToken(text) || snapshot.Token(hash) != nil || agent == nil {
 		return nil, config.Invalid("token", "must be %s and 52 new random characters of a-z and 2-7", config.TokenPrefix)
 	}
-	run := &Run{Token: config.RunToken(agent.ID, hash, time.Now()), parent: forRun(request.Parent), holds: request.Holds, project: config.Project{Named: request.Parent != nil}}
+	run := &Run{Token: config.RunToken(agent.ID, hash, time.Now()), parent: forRun(request.Parent), adminToken: request.AdminToken, project: config.Project{Named: request.Parent != nil}}
 	if filepath.IsAbs(request.Project) {
 		run.project.Dir, _ = filepath.EvalSymlinks(request.Project) // the view says what comes of a folder that is not there
 	}
 	// The launcher may be back before the gateway has seen its last connection close.
-	if earlier := g.Run(run.Token.ID); earlier != nil && earlier.Token.Hash == hash && earlier.Token.AgentID == agent.ID {
+	earlier := g.Run(run.Token.ID)
+	if earlier != nil && (earlier.Token.Hash != hash || earlier.Token.AgentID != agent.ID) {
+		return nil, config.Invalid("token", "is that of another run")
+	} else if earlier != nil && !earlier.mirrored {
 		g.EndRun(earlier)
 	}
+	if err := g.shareRun(run); err != nil {
+		return nil, err
+	}
+	if err := g.enterRun(run, request, snapshot); err != nil {
+		g.unshareRun(run)
+		return nil, err
+	}
+	return run, nil
+}
+
+func (g *Gateway) enterRun(run *Run, request RunRequest, snapshot *config.Snapshot) error {
+	agent := snapshot.AgentByID(request.AgentID)
 	g.runs.mu.Lock()
 	defer g.runs.mu.Unlock()
-	if len(g.runs.byAgent[agent.ID]) >= MaxRuns || g.Run(run.Token.ID) != nil {
-		return nil, config.Invalid("agent", "%s already has %d runs under way", agent.Name, MaxRuns)
+	earlier := g.Run(run.Token.ID)
+	if earlier != nil && earlier.mirrored { // its launcher has moved here, and its calls go on
+		run.life, run.end = earlier.life, earlier.end
+	} else if len(g.runs.byAgent[agent.ID]) >= MaxRuns || earlier != nil {
+		return config.Invalid("agent", "%s already has %d runs under way", agent.Name, MaxRuns)
 	}
 	details := mcp.Object{}.WithText("run", run.Token.ID).WithText("project", scrubText(snapshot.Secrets(), request.Project))
 	if err := g.options.Journal.Record(&audit.Intent{Event: "run.start", Actor: request.Actor, Agent: agent.Name, AgentID: agent.ID, Arguments: details.Raw()},
 		audit.Result{Outcome: audit.OK}); err != nil {
-		return nil, err
+		return err
 	}
-	if run.life, run.end = context.WithCancel(context.Background()); g.runs.byAgent[agent.ID] == nil {
-		g.runs.byAgent[agent.ID] = map[*Run]struct{}{}
+	delete(g.runs.byAgent[agent.ID], earlier)
+	g.runs.add(run)
+	return nil
+}
+
+// add needs the lock.
+func (r *runs) add(run *Run) {
+	agentID := run.Token.AgentID
+	if run.life == nil {
+		run.life, run.end = context.WithCancel(context.Background())
 	}
-	g.runs.byAgent[agent.ID][run] = struct{}{}
-	g.runs.byID.Store(run.Token.ID, run)
-	return run, nil
+	if r.byAgent[agentID] == nil {
+		r.byAgent[agentID] = map[*Run]struct{}{}
+	}
+	r.byAgent[agentID][run] = struct{}{}
+	r.byID.Store(run.Token.ID, run)
 }
 
 // EndRun ends a run's token, its calls in flight, its streams and its processes. It may be called again.
 func (g *Gateway) EndRun(run *Run) {
+	if !g.removeRun(run) || run.mirrored {
+		return
+	}
+	g.unshareRun(run)
+	id, agentID := run.Token.ID, run.Token.AgentID
+	intent := &audit.Intent{Event: "run.end", Actor: id, Agent: g.Snapshot().Owner(config.Layer(agentID)), AgentID: agentID}
+	_ = g.options.Journal.Record(intent, audit.Result{Outcome: audit.OK}) // it has ended either way
+}
+
+func (g *Gateway) removeRun(run *Run) bool {
 	tenant := run.Token.Tenant()
 	g.runs.mu.Lock()
 	defer g.runs.mu.Unlock()
 	if !g.runs.byID.CompareAndDelete(tenant.RunID, run) {
-		return
+		return false
 	}
 	if delete(g.runs.byAgent[tenant.AgentID], run); len(g.runs.byAgent[tenant.AgentID]) == 0 {
 		delete(g.runs.byAgent, tenant.AgentID)
@@ -112,8 +152,7 @@ func (g *Gateway) EndRun(run *Run) {
 	for _, watcher := range g.watchers(tenant.AgentID) {
 		watcher.Reauthenticate()
 	}
-	intent := &audit.Intent{Event: "run.end", Actor: tenant.RunID, Agent: g.Snapshot().Owner(config.Layer(tenant.AgentID)), AgentID: tenant.AgentID}
-	_ = g.options.Journal.Record(intent, audit.Result{Outcome: audit.OK}) // it has ended either way
+	return true
 }
 
 // endOrphans ends the runs of an agent that is gone, and those whose starting token no longer works.

@@ -29,6 +29,10 @@ func forRun(token *config.Token) *config.Token {
 func (g *Gateway) Authenticate(text string) (*config.Token, error) {
 	snapshot, hash := g.Snapshot(), config.HashToken(text)
 	token := snapshot.Token(hash)
+	if token == nil && config.IsToken(text) && g.Run(config.RunID(hash)) == nil && g.caughtUp() {
+		snapshot = g.Snapshot()
+		token = snapshot.Token(hash)
+	}
 	if token == nil {
 		if run := g.Run(config.RunID(hash)); run != nil && run.Token.Hash == hash && g.Active(run.Token) {
 			return run.Token, nil
@@ -72,7 +76,7 @@ func (g *Gateway) Active(token *config.Token) bool {
 	if id := token.Tenant().RunID; id != "" {
 		run := g.Run(id)
 		if run == nil || run.parent == nil {
-			return run != nil && snapshot.AgentByID(token.AgentID) != nil && (run.holds == nil || run.holds())
+			return run != nil && snapshot.AgentByID(token.AgentID) != nil && (run.adminToken == "" || g.options.IsAdmin(run.adminToken))
 		}
 		token = run.parent
 	}

@@ -24,6 +24,8 @@ const (
 	EnvToken        = "PATCHBAY_TOKEN"
 	EnvAdminToken   = "PATCHBAY_ADMIN_TOKEN"
 	EnvKey          = "PATCHBAY_KEY"
+	EnvNewKey       = "PATCHBAY_NEW_KEY"
+	EnvDatabase     = "PATCHBAY_DATABASE"
 	EnvAllowPrivate = "PATCHBAY_ALLOW_PRIVATE_URLS"
 )
 
@@ -66,6 +68,9 @@ func (d Dir) KeyFile() string { return d.path("master.key") }
 
 // Journal returns the folder of the audit journal.
 func (d Dir) Journal() string { return d.path("audit") }
+
+// ReplicaFile returns the path of the file with the name of a replica's audit chain.
+func (d Dir) ReplicaFile() string { return d.path("replica") }
 
 // Socket returns the path of the admin socket.
 func (d Dir) Socket() string { return d.path("admin.sock") }

@@ -21,6 +21,8 @@ const (
 	mostEarly = 5 * time.Minute
 	// retryPause spares an authorization server that has just failed.
 	retryPause = 2 * time.Second
+	// A replica tries to save new tokens this often, and for this long.
+	saveRetry, savePatience = 250 * time.Millisecond, 30 * time.Second
 )
 
 // A Vault holds the servers and their logins.
@@ -29,6 +31,8 @@ type Vault interface {
 	SavedServer(id string) *config.Server
 	// ReplaceLogin saves the login that follows old. It does nothing if the server no longer has old.
 	ReplaceLogin(server *config.Server, old, next *config.Login) error
+	// HoldLogin waits until no other replica is renewing a server's login, and has the latest in force. They wait until release.
+	HoldLogin(serverID string) (release func(), err error)
 	// LoginCommand returns the command that signs a server in, quoted.
 	LoginCommand(server *config.Server) string
 }
@@ -37,6 +41,7 @@ type Vault interface {
 type Keeper struct {
 	Vault        Vault
 	AllowPrivate bool // for every server
+	Replicated   bool // other gateways use the same logins
 
 	mu       sync.Mutex
 	watches  map[string]*watch // by server id
@@ -270,17 +275,35 @@ func (k *Keeper) renew(server *config.Server) *renewal {
 	w.renewal = r
 	k.renewals.Go(func() {
 		defer close(r.done)
-		if r.next == nil {
-			r.next, r.err = k.next(context.Background(), server)
-		}
-		if r.err == nil {
-			r.err = k.Vault.ReplaceLogin(server, r.from, r.next)
-		}
+		r.err = k.replace(server, r)
 		if r.failedAt = time.Now(); r.err != nil {
 			r.err = fmt.Errorf("it has no current token: %w", r.err)
 		}
 	})
 	return r
+}
+
+// replace gets and saves the next login, unless another replica has meanwhile.
+func (k *Keeper) replace(server *config.Server, r *renewal) error {
+	release, err := k.Vault.HoldLogin(server.ID)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if now := k.Vault.SavedServer(server.ID); now == nil || now.Login != r.from {
+		return nil
+	}
+	if r.next == nil {
+		if r.next, err = k.next(context.Background(), server); err != nil {
+			return err
+		}
+	}
+	// The old refresh token may be spent, so the others must not have a turn while the store is away for a moment.
+	for began := time.Now(); ; time.Sleep(saveRetry) {
+		if err = k.Vault.ReplaceLogin(server, r.from, r.next); err == nil || !k.Replicated || time.Since(began) > savePatience {
+			return err
+		}
+	}
 }
 
 // next returns the login that follows a server's: a fresh one, or one that says why it has ended.

@@ -45,6 +45,18 @@ func (k Key) Encode() Value {
 	return New(base64.StdEncoding.EncodeToString([]byte(k.material.Reveal())))
 }
 
+// Equal reports whether two keys are the same.
+func (k Key) Equal(other Key) bool {
+	return hmac.Equal([]byte(k.material.Reveal()), []byte(other.material.Reveal()))
+}
+
+// Derive returns a key of its own for a purpose.
+func (k Key) Derive(purpose string) Key {
+	mac := k.MAC()
+	mac.Write(frame([]string{"derive", purpose}))
+	return Key{New(string(mac.Sum(nil)))}
+}
+
 // Seal encrypts v so that it opens only for the same place, such as a server's id and a name.
 func (k Key) Seal(v Value, place ...string) []byte {
 	nonce := make([]byte, chacha20poly1305.NonceSizeX)

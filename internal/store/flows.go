@@ -33,26 +33,28 @@ func (w *writer) saveFlows(change *config.Change) {
 
 // PutRun saves a flow's run, new or further along. Its data is sealed, since an output can hold anything.
 func (s *Store) PutRun(ctx context.Context, run *config.StoredRun) error {
+	defer s.withValuesKey()()
 	return s.write(ctx, func(w *writer) {
-		w.exec(`INSERT INTO flow_runs (id, flow, agent_id, started, key, request, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7)
+		w.exec(`INSERT INTO flow_runs (id, flow, agent_id, started, key, request, replica, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
 			ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed`,
-			run.ID, run.Flow, run.AgentID, toMicros(run.Started), run.Key, run.Request, s.Keys.Values.Seal(secret.New(string(run.Data)), "run", run.ID))
+			run.ID, run.Flow, run.AgentID, toMicros(run.Started), run.Key, run.Request, s.replica, s.Keys.values.Seal(secret.New(string(run.Data)), "run", run.ID))
 	})
 }
 
 // FindRuns returns the latest runs with the id, flow, agent and key of like, where it gives them.
 func (s *Store) FindRuns(ctx context.Context, like config.StoredRun, limit int) (runs []*config.StoredRun, _ error) {
-	query, args := `SELECT id, flow, agent_id, request, sealed FROM flow_runs WHERE TRUE`, []any{limit}
+	defer s.withValuesKey()()
+	query, args := `SELECT id, flow, agent_id, request, replica <> $1 AND `+isRunning+`, sealed FROM flow_runs WHERE TRUE`, []any{s.replica, limit}
 	for _, column := range [][2]string{{"id", like.ID}, {"flow", like.Flow}, {"agent_id", like.AgentID}, {"key", like.Key}} {
 		if column[1] != "" {
-			args = append(args, column[1])
+			args = append(args, plain(column[1]))
 			query += fmt.Sprintf(" AND %s = $%d", column[0], len(args))
 		}
 	}
 	var run config.StoredRun
 	var sealed []byte
-	err := s.each(ctx, query+` ORDER BY started DESC LIMIT $1`, args, []any{&run.ID, &run.Flow, &run.AgentID, &run.Request, &sealed}, func() error {
-		data, err := s.Keys.Values.Open(sealed, "run", run.ID)
+	err := s.each(ctx, query+` ORDER BY started DESC LIMIT $2`, args, []any{&run.ID, &run.Flow, &run.AgentID, &run.Request, &run.Elsewhere, &sealed}, func() error {
+		data, err := s.Keys.values.Open(sealed, "run", run.ID)
 		run.Data = []byte(data.Reveal())
 		runs = append(runs, new(run))
 		return err

@@ -12,37 +12,49 @@ import (
 	"patchbay/internal/audit"
 )
 
-// Checkpoint implements [audit.Index].
-func (s *Store) Checkpoint(ctx context.Context) (c audit.Checkpoint, err error) {
-	var mac []byte
-	err = s.each(ctx, `SELECT seq, mac, head_end, indexed_to, resume_at FROM audit_checkpoint`, nil,
-		[]any{&c.Seq, &mac, &c.End, &c.Indexed, &c.Resume}, func() error {
-			copy(c.MAC[:], mac)
-			return nil
-		})
-	return c, err
-}
-
 // Advance implements [audit.Index].
-func (s *Store) Advance(ctx context.Context, blocks []*audit.Block, c audit.Checkpoint) error {
+func (s *Store) Advance(ctx context.Context, chain string, blocks []*audit.Block, c audit.Checkpoint) error {
 	return s.write(ctx, func(w *writer) {
+		var writer string
+		var shift, indexed, end int64
+		w.take(turnToIndex) // so that cursors appear in order
+		w.each(`SELECT replica, shift, indexed_to, `+endOfBlocks+` FROM audit_chains WHERE name = $1`, []any{chain}, []any{&writer, &shift, &indexed, &end}, nil)
+		if writer != s.replica || len(blocks) > 0 && blocks[0].Start != indexed {
+			w.fail(audit.ErrOutOfStep)
+		}
 		ids := map[audit.Kind]int64{}
 		for _, b := range blocks {
-			w.exec(`INSERT INTO audit_blocks (block, start, earliest, latest) VALUES ($1, $2, $3, $4)`,
-				b.End, b.Start, toMicros(b.Earliest), toMicros(b.Latest))
+			start := end
+			if shift >= 0 {
+				start = b.Start + shift
+			}
+			end = start + b.End - b.Start
+			w.exec(`INSERT INTO audit_blocks (block, start, earliest, latest, chain, place) VALUES ($1, $2, $3, $4, $5, $6)`,
+				end, start, toMicros(b.Earliest), toMicros(b.Latest), chain, b.Start)
+			if shift < 0 {
+				w.exec(`INSERT INTO audit_data (block, data) VALUES ($1, $2)`, end, b.Data)
+			}
 			for k := range b.Kinds {
 				if _, known := ids[k]; !known {
 					ids[k] = kindID(k)
 					w.exec(`INSERT INTO audit_kinds (id, event, agent, server, tool, outcome) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING`,
-						ids[k], k.Event, k.Agent, k.Server, k.Tool, k.Outcome)
+						ids[k], k.Event, plain(k.Agent), plain(k.Server), plain(k.Tool), k.Outcome)
 				}
-				w.exec(`INSERT INTO audit_postings (kind, block) VALUES ($1, $2) ON CONFLICT DO NOTHING`, ids[k], b.End)
+				w.exec(`INSERT INTO audit_postings (kind, block) VALUES ($1, $2) ON CONFLICT DO NOTHING`, ids[k], end)
 			}
 		}
-		w.exec(`DELETE FROM audit_checkpoint`)
-		w.exec(`INSERT INTO audit_checkpoint (id, seq, mac, head_end, indexed_to, resume_at) VALUES (1, $1, $2, $3, $4, $5)`,
-			c.Seq, c.MAC[:], c.End, c.Indexed, c.Resume)
+		w.exec(`UPDATE audit_chains SET seq = $2, mac = $3, head_end = $4, indexed_to = $5, resume_at = $6 WHERE name = $1`,
+			chain, c.Seq, c.MAC[:], c.End, c.Indexed, c.Resume)
 	})
+}
+
+// endOfBlocks is the last cursor that was given out. Retention does not move it back.
+const endOfBlocks = `(SELECT CAST(COALESCE(SUM(indexed_to), 0) AS BIGINT) FROM audit_chains)`
+
+// End implements [audit.Index].
+func (s *Store) End(ctx context.Context) (end int64, _ error) {
+	err := s.each(ctx, `SELECT `+endOfBlocks, nil, []any{&end}, nil)
+	return end, err
 }
 
 func kindID(k audit.Kind) int64 {
@@ -65,18 +77,22 @@ func (s *Store) Blocks(ctx context.Context, filter audit.Filter, from, to int64,
 		{"event", filter.Event}, {"agent", filter.Agent}, {"server", filter.Server}, {"tool", filter.Tool}, {"outcome", filter.Outcome},
 	} {
 		if field[1] != "" {
-			args = append(args, field[1])
+			args = append(args, plain(field[1]))
 			conditions = append(conditions, fmt.Sprintf("%s = $%d", field[0], len(args)))
 		}
 	}
 	where := "block BETWEEN $1 AND $2"
+	if filter.Chain != "" {
+		args = append(args, filter.Chain)
+		where += fmt.Sprintf(" AND block IN (SELECT block FROM audit_blocks WHERE chain = $%d AND block BETWEEN $1 AND $2)", len(args))
+	}
 	if len(conditions) > 0 {
 		where = "block IN (SELECT block FROM audit_postings WHERE kind IN (SELECT id FROM audit_kinds WHERE " +
 			strings.Join(conditions, " AND ") + ") AND " + where + order + ")"
 	}
 	var blocks []*audit.Block
 	var b audit.Block
-	err = s.each(ctx, "SELECT start, block FROM audit_blocks WHERE "+where+order, args, []any{&b.Start, &b.End}, func() error {
+	err = s.each(ctx, "SELECT chain, place, place + block - start, start - place FROM audit_blocks WHERE "+where+order, args, []any{&b.Chain, &b.Start, &b.End, &b.Shift}, func() error {
 		blocks = append(blocks, new(b))
 		return nil
 	})
@@ -109,10 +125,14 @@ func (s *Store) blockRange(ctx context.Context, filter audit.Filter, from, to in
 }
 
 // Forget implements [audit.Index].
-func (s *Store) Forget(ctx context.Context, before int64) error {
+func (s *Store) Forget(ctx context.Context, chain string, before int64, floor string) error {
 	return s.write(ctx, func(w *writer) {
-		w.exec(`DELETE FROM audit_postings WHERE block <= $1`, before)
-		w.exec(`DELETE FROM audit_blocks WHERE block <= $1`, before)
+		const old = `SELECT block FROM audit_blocks WHERE chain = $1 AND place < $2 AND place + block - start <= $2`
+		w.take(turnToIndex)
+		w.exec(`UPDATE audit_chains SET floor = $3 WHERE name = $1 AND EXISTS (`+old+`)`, chain, before, floor) // another replica may have gone further
+		for _, table := range []string{"audit_postings", "audit_data", "audit_blocks"} {
+			w.exec(`DELETE FROM `+table+` WHERE block IN (`+old+`)`, chain, before)
+		}
 		w.exec(`DELETE FROM audit_kinds WHERE NOT EXISTS (SELECT 1 FROM audit_postings WHERE kind = id)`)
 	})
 }

@@ -12,24 +12,43 @@ import (
 
 // Load reads the whole configuration.
 func (s *Store) Load(ctx context.Context) (*config.Snapshot, error) {
-	l := loader{Store: s, servers: map[string]*config.Server{}, change: config.Change{Catalogs: map[string]*config.Catalog{}}}
-	for _, load := range []func(context.Context) error{l.loadPause, l.loadFlows, l.loadTemplates, l.loadAgents, l.loadTokens, l.loadServers, l.loadVariables, l.loadCatalogs, l.loadGrants, l.loadRules, l.loadWebhook, l.loadAdminTokens} {
-		if err := load(ctx); err != nil {
-			return nil, fmt.Errorf("reading the store: %w", err)
-		}
+	defer s.withValuesKey()()
+	everything, err := s.load(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return new(config.Snapshot).Apply(&l.change), nil
+	return new(config.Snapshot).Apply(everything), nil
+}
+
+func (s *Store) load(ctx context.Context) (*config.Change, error) {
+	l := loader{Store: s, servers: map[string]*config.Server{}, change: config.Change{Everything: true, Catalogs: map[string]*config.Catalog{}}}
+	var latest revision
+	err := s.consistently(ctx, s.db, func(r reader) error {
+		l.reader = r
+		for _, load := range []func(context.Context) error{l.loadPause, l.loadFlows, l.loadTemplates, l.loadAgents, l.loadTokens, l.loadServers, l.loadVariables, l.loadCatalogs, l.loadGrants, l.loadRules, l.loadWebhook, l.loadAdminTokens} {
+			if err := load(ctx); err != nil {
+				return err
+			}
+		}
+		return r.each(ctx, `SELECT revision, id FROM changes ORDER BY revision DESC LIMIT 1`, nil, []any{&latest.number, &latest.id}, nil)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the store: %w", err)
+	}
+	s.revision.Store(&latest)
+	return &l.change, nil
 }
 
 type loader struct {
 	*Store
+	reader  // of one transaction, in place of the store's
 	change  config.Change
 	servers map[string]*config.Server
 }
 
 func (l *loader) loadPause(ctx context.Context) error {
 	l.change.Paused = new(false)
-	return l.each(ctx, `SELECT COUNT(*) > 0 FROM pause`, nil, []any{l.change.Paused}, func() error { return nil })
+	return l.each(ctx, `SELECT COUNT(*) > 0 FROM pause`, nil, []any{l.change.Paused}, nil)
 }
 
 func (l *loader) loadTemplates(ctx context.Context) error {
@@ -91,7 +110,7 @@ func (l *loader) loadVariables(ctx context.Context) error {
 	return l.each(ctx, `SELECT server_id, kind, variables.name, sealed, setting, overruled FROM variables JOIN servers ON id = server_id`, nil,
 		[]any{&id, &kindName, &name, &sealed, &v.Setting, &v.Overruled}, func() (err error) {
 			server := l.servers[id]
-			if v.Value, err = l.Keys.Values.Open(sealed, id, kindName, name); err != nil {
+			if v.Value, err = l.Keys.values.Open(sealed, id, kindName, name); err != nil {
 				return fmt.Errorf("the value of %s in server %s was altered, or moved from another place", name, server.Key)
 			}
 			for kind := range config.VariableKinds {
@@ -135,6 +154,6 @@ func (l *loader) loadGrants(ctx context.Context) error {
 
 // Definition returns the tool that a pin stood for, or nil if this store has never seen it.
 func (s *Store) Definition(ctx context.Context, pin string) (definition []byte, err error) {
-	err = s.each(ctx, `SELECT definition FROM definitions WHERE pin = $1`, []any{pin}, []any{&definition}, func() error { return nil })
+	err = s.each(ctx, `SELECT definition FROM definitions WHERE pin = $1`, []any{pin}, []any{&definition}, nil)
 	return definition, err
 }

@@ -15,7 +15,15 @@ var verbatim = json.JoinOptions(jsontext.PreserveRawStrings(true), jsontext.Allo
 
 // Save applies a change whole, or not at all.
 func (s *Store) Save(ctx context.Context, change *config.Change) error {
-	return s.write(ctx, func(w *writer) {
+	defer s.withValuesKey()()
+	if s.shared {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, longPatience)
+		defer cancel()
+	}
+	var saved *revision
+	err := s.write(ctx, func(w *writer) {
+		saved = s.logChange(w, s.Keys.values, change)
 		for _, server := range change.RemovedServers {
 			w.exec(`DELETE FROM grants WHERE server_id = $1`, server.ID)
 			w.exec(`DELETE FROM servers WHERE id = $1`, server.ID)
@@ -70,6 +78,10 @@ func (s *Store) Save(ctx context.Context, change *config.Change) error {
 			}
 		}
 	})
+	if err == nil && saved != nil {
+		s.revision.Store(saved)
+	}
+	return err
 }
 
 func (w *writer) removeLayer(layer config.Layer) {
@@ -88,7 +100,7 @@ func (s *Store) saveServer(w *writer, server *config.Server) {
 	w.exec(`DELETE FROM variables WHERE server_id = $1`, server.ID)
 	put := func(kind, name string, v config.Variable) {
 		w.exec(`INSERT INTO variables (server_id, kind, name, sealed, setting, overruled) VALUES ($1, $2, $3, $4, $5, $6)`,
-			server.ID, kind, name, s.Keys.Values.Seal(v.Value, server.ID, kind, name), v.Setting, v.Overruled)
+			server.ID, kind, name, s.Keys.values.Seal(v.Value, server.ID, kind, name), v.Setting, v.Overruled)
 	}
 	if server.Login != nil {
 		put(kindLogin, kindLogin, config.Variable{Value: server.Login.Encode()})

@@ -1,5 +1,5 @@
-// Package store keeps the configuration and the audit index in SQL. Secrets enter and leave it
-// only sealed.
+// Package store keeps the configuration, the audit index and what replicas share in SQL, with one set
+// of queries for SQLite and PostgreSQL. Secrets enter and leave it only sealed.
 package store
 
 import (
@@ -9,184 +9,155 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
-	"os"
-	"path/filepath"
-	"strings"
-	"time"
+	"sync"
+	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // the driver
 
+	"patchbay/internal/config"
 	"patchbay/internal/secret"
 )
 
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// ErrWrongKey means that the store was made with another master key.
-var ErrWrongKey = errors.New("the master key does not open this store")
-
 // A Store is an open database.
 type Store struct {
-	db *sql.DB
+	reader
+	db       *sql.DB
+	location secret.Value
+	replica  string // the id of this process among those that use the store
 	// Keys are the store's own keys, unsealed.
 	Keys Keys
+
+	// sealing is held for writing while the key that seals values is replaced.
+	sealing  sync.RWMutex
+	revision atomic.Pointer[revision] // of the configuration that was last loaded, followed or saved
+	dropping sync.Map                 // the notes, as a kind and an id, that could not be removed yet
 }
 
-// Keys each serve one purpose, so that the master key can change without touching what they protect.
-type Keys struct {
-	Values  secret.Key // seals the variables of servers
-	Audit   secret.Key // chains the journal
-	Handles secret.Key // signs what clients hold and hand back
-}
+// A MasterKey returns the key to open a store with, once it is known whether that is new. It may offer more than one.
+type MasterKey func(isNew bool) ([]secret.Key, error)
 
-// Open opens the SQLite database at path, or makes one, and migrates it. It calls masterKey once it
-// knows whether the store is new. A store that it refuses is left as it was.
-func Open(ctx context.Context, path string, masterKey func(isNew bool) (secret.Key, error)) (_ *Store, err error) {
-	if path, err = filepath.Abs(path); err != nil {
-		return nil, err
-	}
-	// SQLite would make the file readable by others.
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+// Open opens the SQLite file or the PostgreSQL database at a location, and migrates it. A store that it
+// refuses is left as it was.
+func Open(ctx context.Context, location string, masterKey MasterKey) (*Store, error) {
+	s, err := connect(ctx, location)
 	if err != nil {
 		return nil, err
 	}
-	if err := file.Close(); err != nil {
-		return nil, err
-	}
-	source := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: url.Values{"_pragma": {
-		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "secure_delete(FAST)",
-	}}.Encode()}
-	db, err := sql.Open("sqlite", source.String())
-	if err != nil {
-		return nil, err
-	}
-	db.SetMaxOpenConns(1) // calls never wait for the database, so one writer is all that it needs
-	s := &Store{db: db}
-	if err := s.prepare(ctx, masterKey); err != nil {
-		return nil, errors.Join(err, db.Close())
+	if err := s.inTurn(ctx, turnToMigrate, func() error { return s.prepare(ctx, masterKey) }); err != nil {
+		return nil, errors.Join(err, s.db.Close())
 	}
 	return s, nil
 }
 
-func (s *Store) prepare(ctx context.Context, masterKey func(isNew bool) (secret.Key, error)) error {
+func connect(ctx context.Context, location string) (_ *Store, err error) {
+	s := &Store{location: secret.New(location), replica: config.NewID("rep")}
+	s.revision.Store(new(revision))
+	if s.engine = sqlite; IsPostgres(location) {
+		s.engine = postgres
+	}
+	if s.db, err = s.open(); err != nil {
+		return nil, err
+	}
+	s.source = s.db
+	if err := s.db.PingContext(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("the database cannot be opened: %w", err), s.db.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) open() (*sql.DB, error) {
+	if s.shared {
+		return openPostgres(s.location.Reveal())
+	}
+	return openSQLite(s.location.Reveal())
+}
+
+// Shared reports whether other gateways may use the store too.
+func (s *Store) Shared() bool { return s.shared }
+
+func (s *Store) migrator() (*goose.Provider, error) {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	migrator, err := goose.NewProvider(goose.DialectSQLite3, s.db, files)
+	if s.shared {
+		return goose.NewProvider(goose.DialectPostgres, s.db, files)
+	}
+	return goose.NewProvider(goose.DialectSQLite3, s.db, files)
+}
+
+// versions returns that of the store, and the latest that this program knows. It refuses a store that is newer.
+func (s *Store) versions(ctx context.Context) (stored, known int64, _ error) {
+	migrator, err := s.migrator()
 	if err != nil {
-		return err
+		return 0, 0, err
 	}
-	stored, known, err := migrator.GetVersions(ctx)
+	if stored, known, err = migrator.GetVersions(ctx); err != nil {
+		return 0, 0, fmt.Errorf("the database cannot be read: %w", err)
+	} else if stored > known {
+		return 0, 0, fmt.Errorf("the store is at version %d, from a newer Patchbay than this one, which knows up to %d; upgrade Patchbay", stored, known)
+	}
+	return stored, known, nil
+}
+
+func (s *Store) migrate(ctx context.Context, to int64) error {
+	migrator, err := s.migrator()
+	if err == nil {
+		_, err = migrator.UpTo(ctx, to)
+	}
 	if err != nil {
-		return fmt.Errorf("the database cannot be read: %w", err)
-	}
-	if stored > known {
-		return fmt.Errorf("the store is at version %d, from a newer Patchbay than this one, which knows up to %d; upgrade Patchbay", stored, known)
-	}
-	sealed := map[string][]byte{}
-	if stored > 0 {
-		var purpose string
-		var key []byte
-		err := s.each(ctx, `SELECT purpose, sealed FROM keys`, nil, []any{&purpose, &key}, func() error {
-			sealed[purpose] = key
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	master, err := masterKey(len(sealed) == 0)
-	if err != nil {
-		return err
-	}
-	keys := map[string]*secret.Key{"values": &s.Keys.Values, "audit": &s.Keys.Audit, "handles": &s.Keys.Handles}
-	for purpose, key := range keys {
-		if sealed[purpose] == nil {
-			continue
-		}
-		encoded, err := master.Open(sealed[purpose], "key", purpose)
-		if err != nil {
-			return ErrWrongKey
-		}
-		if *key, err = secret.ParseKey(encoded.Reveal()); err != nil {
-			return err
-		}
-		delete(keys, purpose)
-	}
-	if _, err := migrator.Up(ctx); err != nil {
 		return fmt.Errorf("migrating the store: %w", err)
 	}
-	return s.write(ctx, func(w *writer) {
-		for purpose, key := range keys {
-			*key = secret.NewKey()
-			w.exec(`INSERT INTO keys (purpose, sealed) VALUES ($1, $2)`, purpose, master.Seal(key.Encode(), "key", purpose))
+	return nil
+}
+
+func (s *Store) prepare(ctx context.Context, masterKey MasterKey) error {
+	stored, known, err := s.versions(ctx)
+	if err != nil {
+		return err
+	}
+	var wrapped map[string][]byte
+	if stored > 0 {
+		if wrapped, err = s.wrappedKeys(ctx); err != nil {
+			return err
 		}
+	}
+	offered, err := masterKey(len(wrapped) == 0)
+	if err != nil {
+		return err
+	}
+	if len(wrapped) == 0 {
+		s.Keys = Keys{Master: offered[0], Audit: secret.NewKey(), Handles: secret.NewKey(), values: secret.NewKey()}
+	} else if s.Keys, err = unwrap(wrapped, offered); err != nil {
+		return err
+	}
+	if err := s.migrate(ctx, known); err != nil {
+		return err
+	}
+	return s.write(ctx, func(w *writer) {
+		if len(wrapped) == 0 {
+			w.putKeys(s.Keys)
+		}
+		if !s.shared { // what an earlier gateway left has ended with it
+			w.exec(`DELETE FROM replicas`)
+			w.exec(`DELETE FROM notes`)
+		}
+		w.exec(seenQuery, s.replica)
 	})
 }
 
-// Close closes the database.
-func (s *Store) Close() error { return s.db.Close() }
-
-// each runs a query, and calls row after scanning each row into fields.
-func (s *Store) each(ctx context.Context, query string, args, fields []any, row func() error) error {
-	rows, err := s.db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
+// Close tells the other replicas that this one has gone, and closes the database.
+func (s *Store) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	if s.shared {
+		_ = s.write(ctx, func(w *writer) { // or they notice that it is no longer seen
+			w.exec(`DELETE FROM replicas WHERE id = $1`, s.replica)
+			w.exec(`UPDATE notes SET expires = {now} + 10000000 WHERE replica = $1 AND expires = 0`, s.replica) // time for a launcher to move its run
+		})
 	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(fields...); err != nil {
-			return err
-		}
-		if err := row(); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
-// A writer runs the statements of one transaction, and does nothing more after the first failure.
-type writer struct {
-	prepare    func(query string) (*sql.Stmt, error)
-	statements map[string]*sql.Stmt
-	err        error
-}
-
-func (s *Store) write(ctx context.Context, statements func(*writer)) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	w := &writer{statements: map[string]*sql.Stmt{}, prepare: func(query string) (*sql.Stmt, error) { return tx.PrepareContext(ctx, query) }}
-	if statements(w); w.err != nil {
-		_ = tx.Rollback() // the first error is the cause
-		return w.err
-	}
-	return tx.Commit()
-}
-
-func (w *writer) exec(query string, args ...any) {
-	if w.err == nil && w.statements[query] == nil {
-		w.statements[query], w.err = w.prepare(query)
-	}
-	if w.err == nil {
-		_, w.err = w.statements[query].Exec(args...) //nolint:noctx // the transaction has the context
-	}
-}
-
-func toMicros(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMicro()
-}
-
-func fromMicros(micros int64) time.Time {
-	if micros == 0 {
-		return time.Time{}
-	}
-	return time.UnixMicro(micros).UTC()
+	return s.db.Close()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	pg "patchbay/e2e/postgres"
 	"patchbay/internal/audit"
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
@@ -40,8 +41,12 @@ func check(err error) {
 	}
 }
 
-func open(t *testing.T, path string) *Store {
-	s := must(Open(t.Context(), path, func(bool) (secret.Key, error) { return master, nil }))
+func with(keys ...secret.Key) MasterKey {
+	return func(bool) ([]secret.Key, error) { return keys, nil }
+}
+
+func open(t *testing.T, location string) *Store {
+	s := must(Open(t.Context(), location, with(master)))
 	t.Cleanup(func() { check(s.Close()) })
 	return s
 }
@@ -58,15 +63,23 @@ func server(id string, layer config.Layer) *config.Server {
 	return s
 }
 
-// populated returns a store with one of everything, the change that filled it, and its path.
-func populated(t *testing.T) (*Store, *config.Change, string) {
-	t.Parallel()
+// populated returns a store with one of everything, and the change that filled it.
+func populated(t *testing.T, location string) (*Store, *config.Change) {
 	token, _ := config.NewToken("dev", "laptop", then, then.Add(time.Hour))
 	definition := mcp.Raw("{\"name\":\"a\",\"n\":9007199254740993,\"n\":1.0,\"text\":\"\\u00e9<\xff\"}")
 	change := &config.Change{
-		Agents:  []*config.Agent{{ID: "dev", Name: "007", Created: then}, {ID: "ci", Name: "CI", Created: then}},
-		Tokens:  []*config.Token{token},
-		Servers: []*config.Server{server("one", config.Global), server("two", "dev")},
+		Agents: []*config.Agent{{ID: "dev", Name: "007", Created: then}, {
+			ID: "ci", Name: "CI", Created: then, TemplateID: "tpl_a", Instructions: "Be \"brief\"", ProjectDirs: []string{"/src"}, Paused: true,
+			Origins: []config.Origin{{URL: "https://example.com", AllowPrivate: true}}, Trusts: []config.Trust{{Issuer: "https://example.com", Audience: "a", Subject: "s"}},
+		}},
+		Templates:   []*config.Template{{ID: "tpl_a", Name: "Reader", Description: "Reads", Instructions: "Read", Created: then}},
+		AdminTokens: []*config.AdminToken{{Token: config.Token{ID: "adm", Name: "ops", Hash: "\x00\xff", Created: then}, ReadOnly: true}},
+		Flows:       []*config.Flow{{Name: "f", Definition: mcp.EmptyObject, Source: "steps: []\r\n"}, {Name: "g", InputSchema: mcp.EmptyObject, Definition: mcp.EmptyObject}},
+		Rules:       []*config.Rule{must(config.NewRule("dev", config.Terms{Server: "files", Tools: []string{"a"}, When: `args.a == "b"`, Rate: "3/m"}))},
+		Webhook:     &config.Webhook{URL: secret.New("https://example.com/" + marker), Secret: secret.New(marker), AllowPrivate: true},
+		Paused:      new(true),
+		Tokens:      []*config.Token{token},
+		Servers:     []*config.Server{server("one", config.Global), server("two", "dev")},
 		Catalogs: map[string]*config.Catalog{"one": config.NewCatalog("files", config.Listing{
 			Listed: then, SSE: true, Legacy: &config.Greeting{Revision: mcp.Legacy, Capabilities: mcp.EmptyObject, Instructions: "Hello"},
 			Items: map[string][]mcp.Raw{"tools": {definition}}, Failures: map[string]string{"prompts": "no"}, Conditional: []string{"a"},
@@ -79,19 +92,19 @@ func populated(t *testing.T) (*Store, *config.Change, string) {
 		},
 		Definitions: map[string]mcp.Raw{"p": definition},
 	}
-	path := filepath.Join(t.TempDir(), "a #1 100%.db")
-	s := open(t, path)
+	change.Servers[1].Login = &config.Login{LoginTerms: config.LoginTerms{ID: "login", Issued: then}, Access: secret.New(marker + "access")}
+	s := open(t, location)
 	check(s.Save(t.Context(), change))
-	return s, change, path
+	return s, change
 }
 
 // wantLoaded compares all that can be read of two snapshots: the stored one, and want.
 func wantLoaded(t *testing.T, s *Store, want *config.Snapshot) {
 	t.Helper()
 	contents := func(s *config.Snapshot) map[string]any {
-		all := map[string]any{}
+		all := map[string]any{"": []any{s.Templates(), s.AdminTokens(), s.Flows(), s.Webhook(), s.Paused()}}
 		for _, agent := range s.Agents() {
-			all[agent.ID] = []any{agent, s.Tokens(agent)}
+			all[agent.ID] = []any{agent, s.Tokens(agent), s.Rules(agent.Layer())}
 		}
 		for server := range s.AllServers() {
 			all[server.ID] = []any{server, s.Catalog(server.ID).Listing, s.Grant(config.Global, server.ID), s.Grant("dev", server.ID), s.Grant("ci", server.ID)}
@@ -99,39 +112,50 @@ func wantLoaded(t *testing.T, s *Store, want *config.Snapshot) {
 		return all
 	}
 	if diff := cmp.Diff(contents(want), contents(must(s.Load(t.Context()))),
-		cmpopts.EquateEmpty(), cmpopts.IgnoreUnexported(config.Server{}), cmp.Transformer("Reveal", secret.Value.Reveal)); diff != "" {
+		cmpopts.EquateEmpty(), cmpopts.IgnoreUnexported(config.Server{}), cmpopts.IgnoreFields(config.Rule{}, "Condition"), cmp.Transformer("Reveal", secret.Value.Reveal)); diff != "" {
 		t.Error(diff)
 	}
 }
 
-func TestStoreLoadsWhatTheSnapshotApplied(t *testing.T) {
-	s, first, path := populated(t)
-	check(s.Close())
-	s = open(t, path)
+// edits returns changes that follow the first, and touch each kind of thing.
+func edits(first *config.Change) []*config.Change {
 	revoked, edited := *first.Tokens[0], server("one", config.Global)
 	revoked.Revoked, edited.Name, edited.Enabled, edited.Variables[config.Env] = then, "Renamed", false, nil
 	edited.Target = config.Target{URL: "https://example.com", AllowPrivate: true, CA: "pem"}
-	want := new(config.Snapshot).Apply(first)
-	wantLoaded(t, s, want)
-	for _, change := range []*config.Change{
+	return []*config.Change{
 		{Agents: []*config.Agent{{ID: "ci", Name: "Build", Created: then}}, Tokens: []*config.Token{&revoked}, Servers: []*config.Server{edited}},
 		{Grants: []*config.Grant{{Layer: "ci", ServerID: "one"}, {Layer: config.Global, ServerID: "one", All: true}}},
+		{Paused: new(false), Webhook: new(config.Webhook), RemovedRules: first.Rules, RemovedFlows: first.Flows[:1], RemovedTemplates: first.Templates},
 		{RemovedAgents: first.Agents[:1], Agents: []*config.Agent{{ID: "new", Name: "007", Created: then}}},
 		{RemovedServers: []*config.Server{edited}, Servers: []*config.Server{server("three", config.Global)}},
-	} {
-		check(s.Save(t.Context(), change))
-		want = want.Apply(change)
-		wantLoaded(t, s, want)
 	}
 }
 
+func TestStoreLoadsWhatTheSnapshotApplied(t *testing.T) {
+	pg.EachEngine(t, func(t *testing.T, location string) {
+		s, first := populated(t, location)
+		check(s.Close())
+		s = open(t, location)
+		want := new(config.Snapshot).Apply(first)
+		wantLoaded(t, s, want)
+		for _, change := range edits(first) {
+			check(s.Save(t.Context(), change))
+			want = want.Apply(change)
+			wantLoaded(t, s, want)
+		}
+	})
+}
+
 func TestFailedSaveChangesNothing(t *testing.T) {
-	s, first, _ := populated(t)
-	change := &config.Change{RemovedAgents: first.Agents, Servers: []*config.Server{server("three", config.Global)}}
-	if err := s.Save(t.Context(), change); err == nil {
-		t.Error("two servers share a key")
-	}
-	wantLoaded(t, s, new(config.Snapshot).Apply(first))
+	pg.EachEngine(t, func(t *testing.T, location string) {
+		s, first := populated(t, location)
+		change := &config.Change{RemovedAgents: first.Agents, Servers: []*config.Server{server("three", config.Global)}}
+		if err := s.Save(t.Context(), change); err == nil {
+			t.Error("two servers share a key")
+		}
+		check(s.Save(t.Context(), new(config.Change)))
+		wantLoaded(t, s, new(config.Snapshot).Apply(first))
+	})
 }
 
 func TestRefusedStoreIsLeftAsItWas(t *testing.T) {
@@ -143,24 +167,26 @@ func TestRefusedStoreIsLeftAsItWas(t *testing.T) {
 	}{
 		ErrWrongKey.Error(): {key: secret.NewKey()},
 		noKey.Error():       {err: noKey},
-		"newer Patchbay":    {key: master, statement: `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, 1)`},
+		"newer Patchbay":    {key: master, statement: `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, TRUE)`},
 	} {
 		t.Run(says, func(t *testing.T) {
-			s, _, path := populated(t)
-			if c.statement != "" {
-				must(s.db.Exec(c.statement))
-			}
-			check(s.Close())
-			before := must(os.ReadFile(path))
-			_, err := Open(t.Context(), path, func(isNew bool) (secret.Key, error) {
-				if isNew {
-					t.Error("the store is taken for a new one")
+			pg.EachEngine(t, func(t *testing.T, location string) {
+				s, _ := populated(t, location)
+				if c.statement != "" {
+					must(s.db.Exec(c.statement))
 				}
-				return c.key, c.err
+				check(s.Close())
+				before, _ := os.ReadFile(location)
+				_, err := Open(t.Context(), location, func(isNew bool) ([]secret.Key, error) {
+					if isNew {
+						t.Error("the store is taken for a new one")
+					}
+					return []secret.Key{c.key}, c.err
+				})
+				if after, _ := os.ReadFile(location); err == nil || !strings.Contains(err.Error(), says) || !bytes.Equal(before, after) {
+					t.Errorf("%v, or the file has changed", err)
+				}
 			})
-			if same := bytes.Equal(before, must(os.ReadFile(path))); err == nil || !strings.Contains(err.Error(), says) || !same {
-				t.Errorf("%v; unchanged: %v", err, same)
-			}
 		})
 	}
 }
@@ -169,7 +195,7 @@ func TestForeignFileIsRefused(t *testing.T) {
 	t.Chdir(t.TempDir())
 	text := bytes.Repeat([]byte("not a database\n"), 100)
 	check(os.WriteFile("db", text, 0o600))
-	_, err := Open(t.Context(), "db", func(bool) (secret.Key, error) { return master, nil })
+	_, err := Open(t.Context(), "db", with(master))
 	if err == nil || !strings.Contains(err.Error(), "not a database") || !bytes.Equal(text, must(os.ReadFile("db"))) {
 		t.Errorf("%v, or the file changed", err)
 	}
@@ -178,20 +204,23 @@ func TestForeignFileIsRefused(t *testing.T) {
 func TestMovedValueIsRefused(t *testing.T) {
 	for _, from := range []string{`'two', 'env', 'A'`, `'one', 'headers', 'A'`, `'one', 'env', 'B'`} {
 		t.Run(from, func(t *testing.T) {
-			s, _, _ := populated(t)
-			must(s.db.Exec(`UPDATE variables SET sealed = (SELECT sealed FROM variables WHERE (server_id, kind, name) = (` + from + `))
+			pg.EachEngine(t, func(t *testing.T, location string) {
+				s, _ := populated(t, location)
+				must(s.db.Exec(`UPDATE variables SET sealed = (SELECT sealed FROM variables WHERE (server_id, kind, name) = (` + from + `))
 				WHERE (server_id, kind, name) = ('one', 'env', 'A')`))
-			if _, err := s.Load(t.Context()); err == nil || !strings.Contains(err.Error(), "value of A in server files") {
-				t.Errorf("Load: %v", err)
-			}
+				if _, err := s.Load(t.Context()); err == nil || !strings.Contains(err.Error(), "value of A in server files") {
+					t.Errorf("Load: %v", err)
+				}
+			})
 		})
 	}
 }
 
 func TestFilesArePrivateAndHoldNoSecret(t *testing.T) {
-	s, _, path := populated(t)
+	path := filepath.Join(t.TempDir(), "db")
+	s, _ := populated(t, path)
 	hidden := []string{marker, "production"}
-	for _, key := range []secret.Key{master, s.Keys.Values, s.Keys.Audit, s.Keys.Handles} {
+	for _, key := range []secret.Key{master, s.Keys.values, s.Keys.Audit, s.Keys.Handles} {
 		encoded := key.Encode().Reveal()
 		hidden = append(hidden, encoded, string(must(base64.StdEncoding.DecodeString(encoded))))
 	}
@@ -208,18 +237,21 @@ func TestFilesArePrivateAndHoldNoSecret(t *testing.T) {
 	}
 }
 
-func TestBlocksAreWalkedOnceEitherWay(t *testing.T) {
-	s, _, _ := populated(t)
+func TestBlocksAreWalkedOnceEitherWay(t *testing.T) { pg.EachEngine(t, walkBlocks) }
+
+func walkBlocks(t *testing.T, location string) {
+	s := open(t, location)
+	chain := must(s.Claim(t.Context(), "c")).Name
 	const count, size, forgotten = 96, 10, 5
 	var blocks []*audit.Block
 	for i := range int64(count) {
 		at := then.Add(time.Duration(i) * time.Second)
-		blocks = append(blocks, &audit.Block{Start: i * size, End: (i + 1) * size, Earliest: at, Latest: at, Kinds: map[audit.Kind]struct{}{
+		blocks = append(blocks, &audit.Block{Start: i * size, End: (i + 1) * size, Data: []byte{}, Earliest: at, Latest: at, Kinds: map[audit.Kind]struct{}{
 			{Agent: fmt.Sprint(i % 2), Tool: "a"}: {}, {Agent: fmt.Sprint(i % 2), Tool: "b"}: {},
 		}})
 	}
-	check(s.Advance(t.Context(), blocks, audit.Checkpoint{}))
-	check(s.Forget(t.Context(), forgotten*size))
+	check(s.Advance(t.Context(), chain, blocks, audit.Checkpoint{}))
+	check(s.Forget(t.Context(), chain, forgotten*size, ""))
 	for _, c := range []struct {
 		filter            audit.Filter
 		first, last, step int64

@@ -21,14 +21,15 @@ const (
 	overlap = time.Hour
 )
 
-// A Stream sends each entry of a journal on, at least once and in order. The journal is its queue, so no call waits for it.
+// A Stream sends each entry of this gateway's own chain on, at least once and in order. The journal is its queue, so no call waits for it.
 type Stream struct {
 	journal  *audit.Journal
 	markFile string
 	send     sink
 	trouble
 
-	sent    atomic.Int64 // the place before which nothing is left to send
+	sent    atomic.Int64 // the cursor before which nothing is left to send
+	end     atomic.Int64 // of the journal, at the last try
 	closing chan struct{}
 	done    chan struct{}
 	cancel  context.CancelFunc
@@ -65,14 +66,18 @@ func (s *Stream) resume() error {
 	if text, err := os.ReadFile(s.markFile); err != nil || json.Unmarshal(text, &last) != nil || last.Cursor < 1 {
 		return nil //nolint:nilerr // with no mark, all is sent
 	}
-	found, err := s.journal.Take(context.Background(), audit.Query{After: last.Cursor - 1, Before: min(last.Cursor, s.journal.Head().End) + 1}, 1)
+	end, err := s.journal.End(context.Background())
+	if err != nil {
+		return err
+	}
+	found, err := s.journal.Take(context.Background(), audit.Query{After: last.Cursor - 1, Before: min(last.Cursor, end) + 1}, 1)
 	if err != nil || len(found) == 1 && found[0].Time.Equal(last.Time) {
 		s.sent.Store(last.Cursor)
 		return err
 	}
 	s.log.Warn("the journal no longer has the last record that was streamed, so some may be sent again", "since", last.Time.Add(-overlap))
-	s.sent.Store(s.journal.Head().End)
-	if found, err = s.journal.Take(context.Background(), audit.Query{Filter: audit.Filter{Since: last.Time.Add(-overlap)}}, 1); len(found) == 1 {
+	s.sent.Store(end)
+	if found, err = s.journal.Take(context.Background(), audit.Query{Filter: audit.Filter{Chain: s.journal.Name(), Since: last.Time.Add(-overlap)}}, 1); len(found) == 1 {
 		s.sent.Store(found[0].Cursor - 1)
 	}
 	return err
@@ -109,8 +114,12 @@ func (s *Stream) run(ctx context.Context) {
 
 // step sends one batch, and reports whether another may be waiting.
 func (s *Stream) step(ctx context.Context, limit int) (more bool, _ error) {
-	end := s.journal.Head().End
-	entries, err := s.journal.Take(ctx, audit.Query{After: s.sent.Load(), Before: end + 1}, limit)
+	end, err := s.journal.End(ctx)
+	if err != nil {
+		return false, err
+	}
+	s.end.Store(end)
+	entries, err := s.journal.Take(ctx, audit.Query{Filter: audit.Filter{Chain: s.journal.Name()}, After: s.sent.Load(), Before: end + 1}, limit)
 	if err == nil && len(entries) > 0 {
 		err = s.send(ctx, entries)
 	}
@@ -131,12 +140,12 @@ func (s *Stream) step(ctx context.Context, limit int) (more bool, _ error) {
 	return more && err == nil, err
 }
 
-// Lag returns how many bytes of the journal wait to be sent. A nil Stream has none.
+// Lag returns how many bytes of the journal waited to be sent at the last try. A nil Stream has none.
 func (s *Stream) Lag() int64 {
 	if s == nil {
 		return 0
 	}
-	return max(s.journal.Head().End-s.sent.Load(), 0)
+	return max(s.end.Load()-s.sent.Load(), 0)
 }
 
 // Close sends what is left if that can be done soon. The next start sends the rest.
