@@ -57,6 +57,23 @@ func (a *Admin) Rules(filter RuleFilter) (infos []RuleInfo, _ error) {
 	return infos, nil
 }
 
+// FindRules returns a window of Rules, searched by id, layer and terms, and how many match.
+func (a *Admin) FindRules(place Place, w Window) (_ []RuleInfo, total int, err error) {
+	s := a.Gateway.Snapshot()
+	layer, err := place.layer(s)
+	if err != nil {
+		return nil, 0, err
+	}
+	all := keep(a, s, "rules "+string(layer), func() (all []RuleInfo) {
+		all, err = a.Rules(RuleFilter{Place: place})
+		return all
+	})
+	found, total := cut(w, all, func(r RuleInfo) string {
+		return r.ID + " " + r.Layer + " " + r.Agent + r.Template + " " + r.Terms.String()
+	})
+	return found, total, err
+}
+
 // AddRule adds a rule, which holds from the next call. One that the layer already has changes nothing.
 func (a *Admin) AddRule(ctx context.Context, request RuleRequest) (RuleInfo, error) {
 	return a.ReplaceRule(ctx, "", request)

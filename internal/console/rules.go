@@ -1,7 +1,6 @@
 package console
 
 import (
-	"slices"
 	"strings"
 
 	"patchbay/internal/admin"
@@ -23,18 +22,12 @@ func rules(v *visit) (_ view, err error) {
 	if list.layer, err = v.Layer(v.place()); err != nil {
 		return view{}, err
 	}
-	all, err := v.Rules(admin.RuleFilter{Place: v.place()})
-	if at := slices.IndexFunc(all, func(rule admin.RuleInfo) bool { return rule.ID == v.get("edit") }); at >= 0 {
-		list.editing = all[at]
+	if v.on("edit") {
+		if found, _, _ := v.FindRules(v.place(), admin.Window{Search: v.get("edit"), Limit: 1}); len(found) > 0 && found[0].ID == v.get("edit") {
+			list.editing = found[0]
+		}
 	}
-	window := v.window()
-	if wanted := strings.ToLower(strings.TrimSpace(window.Search)); wanted != "" {
-		all = slices.DeleteFunc(all, func(rule admin.RuleInfo) bool {
-			return !strings.Contains(strings.ToLower(rule.ID+" "+layerName(rule.Place)+" "+rule.Terms.String()), wanted)
-		})
-	}
-	list.total = len(all)
-	list.shown = all[min(window.Offset, len(all)):min(window.Offset+window.Limit, len(all))]
+	list.shown, list.total, err = v.FindRules(v.place(), v.window())
 	return view{"Rules", "Rules", rulesPage(v, list)}, err
 }
 
