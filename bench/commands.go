@@ -21,8 +21,11 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// coverageMeasures come first, so that a full run that lacks a step fails at once.
+var coverageMeasures = []measure{{"commands: each is timed", expectAllTimed}}
+
 var commandMeasures = []measure{
-	{"commands: each is timed", expectAllTimed}, {"commands: 20 tools", commandsWith(20)}, {"commands: 10,000 tools", commandsWith(9998)},
+	{"commands: 20 tools", commandsWith(20)}, {"commands: 10,000 tools", commandsWith(9998)},
 	{"commands: 10,000 agents", func(r *rig) {
 		g, serverURL := r.gateway(), r.server("-tools", "20")
 		g.populate(serverURL, sized(10_000, 10))
@@ -66,6 +69,9 @@ func (w *walk) send(route, body string) string {
 		client, request.URL, request.Host = http.DefaultClient, must(url.Parse(strings.TrimSuffix(w.url, "/mcp")+path)), ""
 		request.Header.Set("Authorization", "Bearer "+w.token)
 	}
+	if path, ok := strings.CutPrefix(path, "SOCKET"); ok {
+		request.URL.Path = path
+	}
 	reply := exchange(client, request)
 	defer reply.Close()
 	if strings.Contains(body, "RUNTOKEN") {
@@ -98,15 +104,16 @@ func (w *walk) take(s step, byCommand bool) (took float64) {
 	return took
 }
 
-var commandWords = regexp.MustCompile(`^[a-z-]+( [a-z]+)?`)
+var commandWords = regexp.MustCompile(`^[a-z-]+( trust)?( [a-z]+)?`)
 
 func (s step) name() string { return cmp.Or(commandWords.FindString(s.command), s.route) }
 
 // timeSteps times each command, and the route behind it alone. The gateway has the server up.
 func timeSteps(g *gateway) {
-	locked := g.rig.server("-oauth")
+	locked, issuer := g.rig.server("-oauth"), strings.TrimSuffix(g.rig.server("-oauth", "-tls"), "/mcp")
 	w := &walk{gateway: g, values: map[string]string{
 		"URL": g.api(http.MethodGet, "/servers/up", "").Get("url").Str, "LOCKED": locked, "HOOK": strings.TrimSuffix(locked, "/mcp") + "/hook",
+		"ISSUER": issuer, "CAFILE": g.rig.caFile(), "CATEXT": strconv.Quote(string(must(os.ReadFile(g.rig.caFile())))),
 		"SECRET": madeUpSecret(), "TOKEN": g.token, "FLOW": strconv.Quote(benchFlow), "FILE": "input",
 	}}
 	ofCommands, ofRoutes := make([][]float64, len(steps)), make([][]float64, len(steps))
@@ -233,5 +240,6 @@ func stepUntil(state string) func(*walk) {
 func (w *walk) restart() {
 	check(w.cmd.Wait())
 	w.start()
-	w.send("GET /templates", "") // the routes and the scrubber are built on first use
+	w.send("POST /templates", `{"name":"warm"}`) // the routes and the scrubbers are built on first use
+	w.send("DELETE /templates/warm", "")
 }

@@ -4,6 +4,8 @@ package main
 
 import (
 	"bufio"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
@@ -17,6 +19,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/go-jose/go-jose/v4"
 	"github.com/tidwall/gjson"
 	"github.com/valyala/fasthttp"
 )
@@ -73,7 +76,7 @@ func serve(args []string) {
 // server that refuses nobody. A path that it does not know, such as a webhook's, accepts what is posted.
 func authorize(c *fasthttp.RequestCtx) bool {
 	const token = "made-up-access-token"
-	origin := "http://" + string(c.Host())
+	origin := string(c.URI().Scheme()) + "://" + string(c.Host())
 	c.SetContentType("application/json")
 	switch path := string(c.Path()); {
 	case path == "/mcp" && string(c.Request.Header.Peek("Authorization")) == "Bearer "+token:
@@ -83,9 +86,12 @@ func authorize(c *fasthttp.RequestCtx) bool {
 		c.SetStatusCode(fasthttp.StatusUnauthorized)
 	case path == "/resource":
 		must(fmt.Fprintf(c, `{"resource":"%[1]s/mcp","authorization_servers":["%[1]s"]}`, origin))
-	case path == "/.well-known/oauth-authorization-server":
+	case path == "/.well-known/oauth-authorization-server" || path == "/.well-known/openid-configuration":
 		must(fmt.Fprintf(c, `{"issuer":"%[1]s","authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token",`+
-			`"revocation_endpoint":"%[1]s/revoke","response_types_supported":["code"],"code_challenge_methods_supported":["S256"]}`, origin))
+			`"jwks_uri":"%[1]s/keys","revocation_endpoint":"%[1]s/revoke","response_types_supported":["code"],"code_challenge_methods_supported":["S256"]}`, origin))
+	case path == "/keys":
+		key := must(ecdsa.GenerateKey(elliptic.P256(), nil))
+		check(json.NewEncoder(c).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: &key.PublicKey, KeyID: "bench", Use: "sig"}}}))
 	case path == "/token":
 		c.SetBodyString(`{"access_token":"` + token + `","token_type":"Bearer","expires_in":3600}`)
 	case !c.IsPost():

@@ -7,7 +7,7 @@ package main
 type step struct {
 	command, shows string // the command, and a pattern that its output must match
 	input          string
-	route, body    string // a path is below /api/v1, unless it begins with AGENT: then it is on the port, with an agent's token
+	route, body    string // a path is below /api/v1, or after SOCKET from the root, or after AGENT on the port with an agent's token
 	holds          string // a pattern that the reply must match
 	before, after  func(*walk)
 }
@@ -30,6 +30,12 @@ var steps = []step{
 	{command: "token add NEW", shows: "pbt_", route: "POST /agents/NEW/tokens", holds: `"token":"pbt_`},
 	{command: "token list NEW", shows: "KEPT", route: "GET /agents/NEW/tokens", holds: "KEPT", before: keep("GET /agents/NEW/tokens", "", "0.id")},
 	{command: "token revoke NEW KEPT", shows: "KEPT", route: "DELETE /agents/NEW/tokens/KEPT", holds: "KEPT"},
+	{
+		command: "agent trust NEW --issuer ISSUER --audience bench --subject job --allow-private --ca-file CAFILE", shows: "ISSUER", route: "POST /agents/NEW/trusts",
+		body: `{"issuer":"ISSUER","audience":"bench","subject":"job","allowPrivate":true,"ca":CATEXT}`, holds: `"subject":"job"`,
+	},
+	{command: "agent trust list NEW", shows: "KEPT", route: "GET /agents/NEW/trusts", holds: "KEPT", before: keep("GET /agents/NEW/trusts", "", "0.id")},
+	{command: "agent trust remove NEW KEPT", shows: "ISSUER", route: "DELETE /agents/NEW/trusts/KEPT", holds: "KEPT"},
 	{command: "admin-token add NEW", shows: "pba_", route: "POST /admin-tokens", body: `{"name":"NEW"}`, holds: `"token":"pba_`},
 	{command: "admin-token list", shows: "NEW", route: "GET /admin-tokens", holds: `"name":"NEW"`},
 	{command: "admin-token revoke NEW", shows: "NEW", route: "DELETE /admin-tokens/NEW", holds: `"name":"NEW"`},
@@ -140,6 +146,7 @@ var steps = []step{
 	{command: "audit verify", shows: "intact", route: "POST /audit/verify", holds: `"ok":true`},
 	{route: "GET /audit/figures", holds: `"calls":`},
 	{route: "GET /openapi.json", holds: `"operationId":"listAgents"`},
+	{route: "GET SOCKET/metrics", holds: "(?m)^patchbay_"},
 	{route: "GET AGENT/healthz", holds: "ok"},
 	{route: "GET AGENT/readyz", holds: "ok|ready"},
 	{command: "help", shows: "Available Commands"},
