@@ -55,7 +55,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	pinSelf()
-	for _, m := range slices.Concat(coverageMeasures, callMeasures(), scaleMeasures, journalMeasures, commandMeasures, consoleMeasures, launchMeasures, flowMeasures, ruleMeasures) {
+	for _, m := range slices.Concat(coverageMeasures, callMeasures(), scaleMeasures, journalMeasures, commandMeasures, consoleMeasures, launchMeasures, flowMeasures, ruleMeasures, replicaMeasures) {
 		if settings.only.MatchString(m.name) {
 			run(ctx, m)
 		}

@@ -27,14 +27,19 @@ import (
 
 // A rig holds the processes and files of one measure.
 type rig struct {
-	ctx       context.Context
-	name, dir string
-	processes []*exec.Cmd
+	ctx        context.Context
+	name, dir  string
+	processes  []*exec.Cmd
+	env, flags []string // of the gateways that are made from now on
+	closeLast  func()
 }
 
 func (r *rig) close() {
 	for _, cmd := range slices.Backward(r.processes) {
 		stop(cmd)
+	}
+	if r.closeLast != nil {
+		r.closeLast()
 	}
 	check(os.RemoveAll(r.dir))
 }
@@ -105,31 +110,37 @@ func (r *rig) nginx(serverURL string) contestant {
 // A gateway is Patchbay with its defaults, and the agent named bench.
 type gateway struct {
 	contestant
-	rig     *rig
-	program string
-	home    home.Dir
-	cmd     *exec.Cmd
-	admin   *http.Client
+	rig        *rig
+	program    string
+	home       home.Dir
+	cmd        *exec.Cmd
+	admin      *http.Client
+	env, flags []string
 }
 
 func (r *rig) gateway() *gateway { return r.gatewayOf(settings.program) }
 
 func (r *rig) gatewayOf(program string) *gateway {
-	g := &gateway{rig: r, program: must(filepath.Abs(program)), home: home.Dir(must(os.MkdirTemp(r.dir, "data")))}
+	g := r.emptyGateway(program)
+	g.token, g.prefix = g.api(http.MethodPost, "/agents", `{"name":"bench"}`).Get("token").Str, "up__"
+	return g
+}
+
+func (r *rig) emptyGateway(program string) *gateway {
+	g := &gateway{rig: r, env: r.env, flags: r.flags, program: must(filepath.Abs(program)), home: home.Dir(must(os.MkdirTemp(r.dir, "data")))}
 	g.admin = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return g.home.Dial(ctx) }}}
 	g.start()
-	g.token, g.prefix = g.api(http.MethodPost, "/agents", `{"name":"bench"}`).Get("token").Str, "up__"
 	return g
 }
 
 func (g *gateway) command(core string, args ...string) *exec.Cmd {
 	cmd := g.rig.command(core, append([]string{g.program}, args...)...)
-	cmd.Dir, cmd.Env = g.rig.dir, append(cmd.Env, "PATCHBAY_HOME="+string(g.home), "HOME="+g.rig.dir, "TMPDIR="+g.rig.dir)
+	cmd.Dir, cmd.Env = g.rig.dir, slices.Concat(cmd.Env, g.env, []string{"PATCHBAY_HOME=" + string(g.home), "HOME=" + g.rig.dir, "TMPDIR=" + g.rig.dir})
 	return cmd
 }
 
 func (g *gateway) start() {
-	g.cmd = g.command(contestantCore, "serve", "--json", "--listen", "127.0.0.1:0")
+	g.cmd = g.command(contestantCore, append([]string{"serve", "--json", "--listen", "127.0.0.1:0"}, g.flags...)...)
 	g.url = gjson.Get(g.rig.startForLine(g.cmd), "url").Str + "/mcp"
 	g.pid = g.cmd.Process.Pid
 	g.admin.CloseIdleConnections()

@@ -62,7 +62,10 @@ func TestAReplicaThatIsCutOffRefusesCallsAndRecovers(t *testing.T) {
 	p, line := startPair(t), new(cable)
 	cut := harness.Replica(t, line.to(t, p.database), p.key).Start("--max-stale", "1s")
 	admin := p.a.JSON("admin-token", "add", "ops").Get("token").Str
-	harness.Eventually(t, "it serves", func() bool { return echoes(cut, p.token) })
+	harness.Eventually(t, "it serves, and knows the admin", func() bool {
+		status, _, _ := cut.HTTP(http.MethodGet, "/api/v1/agents", "", "Authorization", "Bearer "+admin)
+		return status == http.StatusOK && echoes(cut, p.token)
+	})
 	line.Lock()
 	p.a.Run("revoke", "box", "--all", "--agent", "dev")
 	time.Sleep(time.Second)
@@ -70,6 +73,8 @@ func TestAReplicaThatIsCutOffRefusesCallsAndRecovers(t *testing.T) {
 	status, _, _ := cut.HTTP(http.MethodGet, "/api/v1/agents", "", "Authorization", "Bearer "+admin)
 	alive, _, _ := cut.HTTP(http.MethodGet, "/healthz", "")
 	harness.Equal(t, "ready, administered and alive", fmt.Sprint(ready(cut), status, alive), "false 503 200")
+	_, _, metrics := cut.HTTP(http.MethodGet, "/metrics", "", "Authorization", "Bearer "+admin)
+	harness.Contains(t, metrics, "patchbay_configuration_current 0")
 	line.Unlock()
 	harness.Eventually(t, "it is ready again", func() bool { return ready(cut) })
 	harness.Equal(t, "the revoked call runs", echoes(cut, p.token), false)

@@ -191,3 +191,17 @@ func TestTheConsoleNeedsNoStickyRouting(t *testing.T) {
 	harness.Equal(t, "the link, the link again, and a page", []int{status, again, page}, []int{303, 401, 200})
 	harness.Contains(t, body, "agent.add")
 }
+
+func TestEachReplicaStreamsItsOwnRecordsOnce(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "stream")
+	p := startPair(t, "--audit-stream", file)
+	for _, g := range []*harness.Gateway{p.a, p.b, p.a} {
+		echoes(g, p.token)
+	}
+	harness.Eventually(t, "all are streamed", func() bool { return strings.Count(harness.Read(t, file), "tool.call") >= 3 })
+	p.a.Stop(syscall.SIGTERM)
+	echoes(p.a.Start("--audit-stream", file), p.token)
+	p.a.Stop(syscall.SIGTERM)
+	p.b.Stop(syscall.SIGTERM)
+	harness.Equal(t, "the calls in the stream", strings.Count(harness.Read(t, file), "tool.call"), 4)
+}

@@ -10,7 +10,7 @@ func (a *Admin) Gauges() telemetry.State {
 	s := a.Gateway.Snapshot()
 	state := telemetry.State{
 		Servers: map[string]int{StateReady: 0, StateDegraded: 0, StatePending: 0, StateDisabled: 0}, Degraded: map[string]int{},
-		Approvals: len(a.Gateway.Approvals().Waiting()), Paused: s.Paused(), Recording: a.Journal.Writable(),
+		Approvals: len(a.Gateway.Approvals().Waiting()), Paused: s.Paused(), Recording: a.Journal.Writable(), Current: a.Gateway.Current(),
 	}
 	for range s.Heirs(config.Global) {
 		state.Agents++

@@ -130,6 +130,10 @@ func (r *replica) caughtUp(strict bool, next http.Handler) http.Handler {
 		return next
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if isProbe(request.URL.Path) { // metrics matter most in an outage
+			next.ServeHTTP(w, request)
+			return
+		}
 		if r.Current() {
 			_ = r.CatchUp() // what it has is good for a while yet
 		} else if strict {

@@ -16,6 +16,9 @@ type rates struct {
 	// full has, by rule, when its whole allowance is back. Each call puts that off by its share of the period.
 	full  map[string]time.Time
 	sweep int // the size at which the entries that say nothing are dropped
+
+	queue   sync.Mutex
+	waiting []*rateChange // for the database
 }
 
 // ratePatience is how long a call waits for the database to count it.
@@ -49,28 +52,58 @@ func (c *call) count(findings []Finding, spend bool) {
 	}
 }
 
-// update lets change alter the rates, which are in the database if there are replicas.
-func (r *rates) update(replicas Replicas, agentID string, change func(now time.Time, full map[string]time.Time)) error {
-	asked := time.Now()
-	r.mu.Lock() // so that one agent's calls take one connection
-	defer r.mu.Unlock()
-	tidily := func(now time.Time, full map[string]time.Time) {
-		if len(full) > r.sweep {
-			maps.DeleteFunc(full, func(_ string, full time.Time) bool { return full.Before(now) })
-			r.sweep = 2*len(full) + 16
+// A rateChange alters an agent's rates.
+type rateChange struct {
+	apply func(now time.Time, full map[string]time.Time)
+	done  bool
+	err   error
+}
+
+// update lets apply alter the rates, which are in the database if there are replicas. Calls that wait together share one transaction.
+func (r *rates) update(replicas Replicas, agentID string, apply func(now time.Time, full map[string]time.Time)) error {
+	if replicas == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.full == nil {
+			r.full = map[string]time.Time{}
 		}
-		change(now, full)
+		now := time.Now()
+		r.tidy(now, r.full)
+		apply(now, r.full)
+		return nil
 	}
-	if replicas != nil {
-		ctx, cancel := context.WithDeadline(context.Background(), asked.Add(ratePatience))
-		defer cancel()
-		return replicas.UpdateRates(ctx, agentID, tidily)
+	mine := &rateChange{apply: apply}
+	r.queue.Lock()
+	r.waiting = append(r.waiting, mine)
+	r.queue.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if mine.done {
+		return mine.err
 	}
-	if r.full == nil {
-		r.full = map[string]time.Time{}
+	r.queue.Lock()
+	batch := r.waiting
+	r.waiting = nil
+	r.queue.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), ratePatience)
+	defer cancel()
+	err := replicas.UpdateRates(ctx, agentID, func(now time.Time, full map[string]time.Time) {
+		r.tidy(now, full)
+		for _, change := range batch {
+			change.apply(now, full)
+		}
+	})
+	for _, change := range batch {
+		change.done, change.err = true, err
 	}
-	tidily(time.Now(), r.full)
-	return nil
+	return err
+}
+
+func (r *rates) tidy(now time.Time, full map[string]time.Time) {
+	if len(full) > r.sweep {
+		maps.DeleteFunc(full, func(_ string, full time.Time) bool { return full.Before(now) })
+		r.sweep = 2*len(full) + 16
+	}
 }
 
 // after returns when a rule's whole allowance would be back, after one more call.

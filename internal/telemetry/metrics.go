@@ -28,7 +28,7 @@ type State struct {
 	Agents, Processes, Approvals int
 	Servers                      map[string]int // by state
 	Degraded                     map[string]int // by key
-	Paused, Recording            bool
+	Paused, Recording, Current   bool
 	Unstreamed                   int64 // bytes of the journal
 }
 
@@ -143,6 +143,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	gauge("server_processes", "Running processes of servers.", int64(s.Processes), nil)
 	gauge("paused", "1 while every agent is paused.", flag[s.Paused], nil)
 	gauge("audit_writable", "1 while calls can be recorded.", flag[s.Recording], nil)
+	gauge("configuration_current", "0 while a replica refuses calls because it cannot confirm its configuration.", flag[s.Current], nil)
 	gauge("audit_stream_lag_bytes", "How much of the journal waits to be streamed.", s.Unstreamed, nil)
 	for state, count := range s.Servers {
 		gauge("servers", "Servers of all layers.", int64(count), prometheus.Labels{"state": state})
