@@ -89,6 +89,7 @@ func (w *walk) take(s step, byCommand bool) (took float64) {
 	if byCommand {
 		cmd := w.command(loadCore, strings.Fields(w.fill(s.command))...)
 		cmd.Stdin, cmd.Stderr, want = strings.NewReader(w.fill(s.input)), nil, s.shows
+		cmd.Env = append(cmd.Env, strings.Fields(w.fill(s.env))...)
 		var output []byte
 		var err error
 		took = millis(1, func() { output, err = cmd.CombinedOutput() })
@@ -114,7 +115,7 @@ func timeSteps(g *gateway) {
 	w := &walk{gateway: g, values: map[string]string{
 		"URL": g.api(http.MethodGet, "/servers/up", "").Get("url").Str, "LOCKED": locked, "HOOK": strings.TrimSuffix(locked, "/mcp") + "/hook",
 		"ISSUER": issuer, "CAFILE": g.rig.caFile(), "CATEXT": strconv.Quote(string(must(os.ReadFile(g.rig.caFile())))),
-		"SECRET": madeUpSecret(), "TOKEN": g.token, "FLOW": strconv.Quote(benchFlow), "FILE": "input",
+		"SECRET": madeUpSecret(), "TOKEN": g.token, "FLOW": strconv.Quote(benchFlow), "FILE": "input", "DIR": g.rig.dir,
 	}}
 	ofCommands, ofRoutes := make([][]float64, len(steps)), make([][]float64, len(steps))
 	for serial := range 2 * settings.rounds {
@@ -235,6 +236,12 @@ func stepUntil(state string) func(*walk) {
 		}
 		w.values["STATE"] = must(url.Parse(flow.Get("authorizationUrl").Str)).Query().Get("state")
 	}
+}
+
+// keepBackup writes NEW.kept, and makes MASTER its key.
+func (w *walk) keepBackup() {
+	w.run("backup", w.fill("NEW.kept"))
+	w.values["MASTER"] = strings.TrimSpace(string(must(os.ReadFile(w.home.KeyFile()))))
 }
 
 func (w *walk) restart() {

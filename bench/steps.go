@@ -6,7 +6,7 @@ package main
 // A word in capitals stands for a value of the walk.
 type step struct {
 	command, shows string // the command, and a pattern that its output must match
-	input          string
+	input, env     string // its standard input, and more of its environment
 	route, body    string // a path is below /api/v1, or after SOCKET from the root, or after AGENT on the port with an agent's token
 	holds          string // a pattern that the reply must match
 	before, after  func(*walk)
@@ -144,6 +144,10 @@ var steps = []step{
 
 	{command: "audit list", shows: "agent.remove +NEW", route: "GET /audit", holds: `"event":"agent.remove".*"agent":"NEW"`},
 	{command: "audit verify", shows: "intact", route: "POST /audit/verify", holds: `"ok":true`},
+	{command: "audit checkpoint", shows: `"mac":`, route: "GET /audit/checkpoint", holds: `"mac":`},
+	{command: "key rotate", shows: "new master key", route: "POST /key/rotate", body: "{}", holds: "master.key"},
+	{command: "backup NEW.backup", shows: "Saved", route: "POST /backup", holds: `^\x1f`},
+	{command: "restore NEW.kept", env: "PATCHBAY_HOME=DIR/NEW PATCHBAY_KEY=MASTER", shows: `Restored [1-9]\d* agent`, before: (*walk).keepBackup},
 	{route: "GET /audit/figures", holds: `"calls":`},
 	{route: "GET /openapi.json", holds: `"operationId":"listAgents"`},
 	{route: "GET SOCKET/metrics", holds: "(?m)^patchbay_"},
