@@ -56,6 +56,16 @@ func TestStdioInARun(t *testing.T) {
 	})
 }
 
+// On some machines AppArmor lets bubblewrap make namespaces, and not Patchbay. Landlock would deny it its mounts.
+func TestRunSparesASandboxThatLandlockWouldBreak(t *testing.T) {
+	each(t, []kind{userOnUbuntu}, func(t *testing.T, m *machine) {
+		bin := filepath.Dir(m.write("bin/.keep", ""))
+		link(t, "/bin/true", filepath.Join(bin, "bwrap"))
+		m.Env = append(m.Env, "PATH="+bin)
+		harness.Contains(t, m.launched("run", "dev", "--").cannot(t, "admin", m.socket), "403", "is not kept from the data folder")
+	})
+}
+
 func TestOwnSandboxOfARun(t *testing.T) {
 	bwrap, err := exec.LookPath("bwrap")
 	if err != nil {

@@ -142,7 +142,7 @@ func cure(server *config.Server, failure *upstream.Failure) string {
 	case step == upstream.StepConfinement:
 		return "Mend the cause, or ask for less with --sandbox=false or --no-network=false."
 	case server.NoNetwork && strings.Contains(failure.Evidence, "ENOTCACHED"):
-		return "It cannot download itself with no network. Start it once without --no-network, and then turn that on."
+		return "It cannot download itself with no network. Save it once without --no-network, and then run `patchbay server edit " + server.Key + " --no-network`."
 	case server.Sandbox && step == upstream.StepHandshake:
 		return "If it was denied a file that it needs, give that folder with --read or --write."
 	case step == upstream.StepDNS:

@@ -69,7 +69,7 @@ func describeConfinement(c admin.Confinement) {
 	if c.Means == sandbox.Namespaces {
 		verdict = "ok"
 	}
-	say("%-5s confinement: by default a command is %s", verdict, c.Summary)
+	say("%-5s confinement: by default a server is %s", verdict, c.Summary)
 	detail("gap", strings.Join(c.Gaps, "\n"))
 	if c.Denied != "" {
 		detail("cause", "User namespaces are denied: "+c.Denied+".")

@@ -30,7 +30,7 @@ type refusalKey struct{}
 // no namespaces may let connect. A peer is judged as it arrives, while its process id is still its own.
 func withoutConfined(server *http.Server) *http.Server {
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		return context.WithValue(ctx, refusalKey{}, sandbox.Admit(conn))
+		return context.WithValue(ctx, refusalKey{}, sandbox.Admit(conn.(*net.UnixConn)))
 	}
 	admitted := server.Handler
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -23,6 +23,7 @@ const rootKeeps = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOW
 type orders struct {
 	Path      string // "" for a trial
 	Args, Env []string
+	Dir       string
 	Mark      uint64
 	Keep      uint64 // capabilities
 
@@ -44,7 +45,8 @@ type failure struct {
 }
 
 // The helper runs in init, which is on the main thread. Capabilities, Landlock and the signal for a parent's
-// death each belong to one thread, and exec keeps those of its caller. It also spares most other packages' set-up.
+// death each belong to one thread, and exec keeps those of its caller. It also comes before the set-up of most
+// other packages, which is half of a start, for as long as this one imports neither net nor any of Patchbay's.
 func init() {
 	if len(os.Args) != 2 || os.Args[0] != helperName {
 		return
@@ -67,6 +69,11 @@ func init() {
 }
 
 func (o *orders) confine() error {
+	if o.Dir != "" {
+		if err := unix.Chdir(o.Dir); err != nil {
+			return step("entering its working folder", err)
+		}
+	}
 	// A folder that is open already stays so under a mount.
 	if dir, err := unix.Getwd(); err == nil && within(dir, o.Hidden...) {
 		return errors.New("its working folder is in the data folder")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -57,8 +56,8 @@ func procField(pid int, name, label string) []string {
 }
 
 // Admit says whether the peer of a Unix socket may administer: it may not if it is more confined than this process.
-func Admit(conn net.Conn) error {
-	raw, err := conn.(syscall.Conn).SyscallConn()
+func Admit(conn syscall.Conn) error {
+	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (c *Confiner) planLandlock(o *orders, p Policy) error {
 
 // planSandbox lists what a sandboxed command may use. Its home is a folder of its own, since it could
 // plant code for others in a cache that they shared.
-func (c *Confiner) planSandbox(o *orders, dir string, p Policy) error {
+func (c *Confiner) planSandbox(o *orders, p Policy) error {
 	for _, path := range slices.Concat(p.Read, p.Write) {
 		if _, err := os.Stat(path); err != nil {
 			return fmt.Errorf("%s, which --read or --write names, does not exist", path)
@@ -63,7 +63,7 @@ func (c *Confiner) planSandbox(o *orders, dir string, p Policy) error {
 	}
 	user, _ := os.UserHomeDir()
 	// A wide folder on PATH, or as a program's own, must not open the home folder.
-	needs := slices.DeleteFunc(runtimeNeeds(o, dir), func(path string) bool {
+	needs := slices.DeleteFunc(runtimeNeeds(o), func(path string) bool {
 		return !filepath.IsAbs(path) || holds(resolved(path), resolved(user), c.dir)
 	})
 	home, err := c.ownFolder(o, p.Name)
@@ -74,19 +74,14 @@ func (c *Confiner) planSandbox(o *orders, dir string, p Policy) error {
 	if registry := npmRegistry(user); registry != "" && variable(o.Env, "npm_config_registry") == "" {
 		o.setVariable("npm_config_registry", registry)
 	}
-	// With no network to fill a cache of its own, npx may read the packages that the person has.
-	if _, err := os.Stat(filepath.Join(home, ".npm", "_npx")); err != nil && p.NoNetwork && filepath.Base(o.Args[0]) == "npx" && variable(o.Env, "npm_config_cache") == "" {
-		cache := filepath.Join(user, ".npm")
-		needs = append(needs, filepath.Join(cache, "_npx"), filepath.Join(cache, "_cacache"))
-		o.setVariable("npm_config_cache", cache)
-	}
 	o.Sandbox, o.Read, o.Write = true, slices.Concat(systemReads, needs, p.Read), slices.Concat(systemWrites, []string{home}, p.Write)
 	return nil
 }
 
 // runtimeNeeds returns the command's program and script, the installations that they and its PATH belong to,
 // the packages that Node.js would find from there, and its certificate authorities.
-func runtimeNeeds(o *orders, dir string) (paths []string) {
+func runtimeNeeds(o *orders) (paths []string) {
+	dir, _ := filepath.Abs(o.Dir) // or nothing is found from there
 	bins, programs := filepath.SplitList(variable(o.Env, "PATH")), []string{o.Path}
 	if at := slices.IndexFunc(o.Args[1:], func(arg string) bool { return slices.Contains(scriptTypes, filepath.Ext(arg)) }); at >= 0 {
 		if script := o.Args[1+at]; filepath.IsAbs(script) {

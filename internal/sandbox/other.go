@@ -3,8 +3,8 @@
 package sandbox
 
 import (
-	"net"
 	"os/exec"
+	"syscall"
 	"time"
 )
 
@@ -31,7 +31,7 @@ func (*Confiner) Shield() {}
 func (*Confiner) Tidy(func(name string) bool) {}
 
 // Admit admits every peer, since none is confined.
-func Admit(net.Conn) error { return nil }
+func Admit(syscall.Conn) error { return nil }
 
 // Inside reports that this process is not confined.
 func Inside() bool { return false }

@@ -21,8 +21,7 @@ import (
 func probe() Support {
 	s := Support{Means: Namespaces, LandlockABI: landlockABI()}
 	// The whole is tried, since AppArmor lets a namespace be made and then denies all in it. Any folder serves.
-	trial := &orders{Namespaces: true, Hidden: []string{"/dev"}}
-	cmd := &exec.Cmd{Dir: "/"}
+	trial, cmd := &orders{Namespaces: true, Dir: "/", Hidden: []string{"/dev"}}, new(exec.Cmd)
 	if err := trial.start(cmd); err != nil {
 		if refusal, ok := errors.AsType[*Error](err); ok {
 			err = errors.New(refusal.Cause)
@@ -48,7 +47,7 @@ func (c *Confiner) Start(cmd *exec.Cmd, p Policy) (child Child, err error) {
 		return child, &Error{"the data folder is no longer at " + c.dir + "; start the gateway again"}
 	}
 	o := &orders{
-		Path: cmd.Path, Args: cmd.Args, Env: cmd.Environ(), Mark: newMark(), Keep: ownCapabilities() & rootKeeps,
+		Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ(), Mark: newMark(), Keep: ownCapabilities() & rootKeeps,
 		Namespaces: c.Means == Namespaces, NoNetwork: p.NoNetwork, Hidden: aliases(c.dir, c.identity), ABI: c.LandlockABI,
 		Inode: c.identity.Sys().(*syscall.Stat_t).Ino,
 	}
@@ -58,7 +57,7 @@ func (c *Confiner) Start(cmd *exec.Cmd, p Policy) (child Child, err error) {
 	}
 	switch {
 	case p.Sandbox:
-		err = c.planSandbox(o, cmd.Dir, p)
+		err = c.planSandbox(o, p)
 	case c.Means != Landlock:
 	case p.Nests && bubblewrapWorks():
 		p.note("The command is not kept from the data folder, since Landlock would break its own sandbox. `patchbay doctor` says what mends that.")
@@ -107,9 +106,9 @@ func (o *orders) start(cmd *exec.Cmd) error {
 	_ = unix.SetNonblock(ends[0], true) // or the wait takes a thread
 	ours, theirs := os.NewFile(uintptr(ends[0]), "helper"), os.NewFile(uintptr(ends[1]), "helper")
 	defer ours.Close()
-	defer func(path string, args, env []string) { cmd.Path, cmd.Args, cmd.Env = path, args, env }(cmd.Path, cmd.Args, cmd.Env)
+	defer func(env []string) { cmd.Path, cmd.Args, cmd.Dir, cmd.Env = o.Path, o.Args, o.Dir, env }(cmd.Env)
 	cmd.ExtraFiles = append(inheritedFiles(), theirs)
-	cmd.Path, cmd.Args, cmd.Env = "/proc/self/exe", []string{helperName, strconv.Itoa(2 + len(cmd.ExtraFiles))}, []string{}
+	cmd.Path, cmd.Args, cmd.Dir, cmd.Env = "/proc/self/exe", []string{helperName, strconv.Itoa(2 + len(cmd.ExtraFiles))}, "", []string{}
 	if o.Namespaces {
 		cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, new(syscall.SysProcAttr))
 		o.addNamespaces(cmd.SysProcAttr)
