@@ -42,6 +42,24 @@ func TestRun(t *testing.T) {
 	})
 }
 
+// Many systems' ssh_config includes files of root's, which ssh refuses if they seem to be another user's.
+func TestSSHInARun(t *testing.T) {
+	t.Parallel()
+	m, etc := newMachine(t, user), "--map-current-user"
+	if os.Getuid() == 0 {
+		m.uid, etc = 1, "--mount" // not nobody, whose the files would seem to be
+		m.Wrap[3] = "1"
+		m.own()
+	}
+	m.start()
+	cmd := m.as("run", "dev", "--", "ssh", "-G", "localhost")
+	cmd.Args = append([]string{"unshare", etc, "--mount", "--keep-caps", "sh", "-c", `mount -t tmpfs -o mode=755 none /etc/ssh && cd /etc/ssh &&
+		echo 'Include *.conf' >ssh_config && echo 'Include /etc/ssh/policy' >a.conf && echo 'Port 2222' >policy && exec "$@"`, "sh"}, cmd.Args...)
+	cmd.Path, _ = exec.LookPath("unshare")
+	stdout, stderr, _ := m.Try(cmd)
+	harness.Contains(t, stdout+stderr, "port 2222")
+}
+
 func TestStdioInARun(t *testing.T) {
 	each(t, []kind{user, userOnUbuntu}, func(t *testing.T, m *machine) {
 		m.server("box")

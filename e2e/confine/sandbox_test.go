@@ -55,6 +55,20 @@ func TestSandbox(t *testing.T) {
 	})
 }
 
+func TestLinksDoNotWidenASandbox(t *testing.T) {
+	each(t, []kind{user}, func(t *testing.T, m *machine) {
+		keys := filepath.Join(m.user, ".ssh")
+		for _, name := range []string{"work/node_modules", "work/cache", "work/bin", "node_modules"} {
+			link(t, keys, filepath.Join(m.user, name))
+		}
+		m.Env = append(m.Env, "PATH="+filepath.Join(m.work, "bin"))
+		p := m.server("box", "--write", m.work, "--write", filepath.Join(m.work, "cache"))
+		p.can(t, "write", filepath.Join(m.work, "made"))
+		p.cannot(t, "read", filepath.Join(keys, "id"))
+		m.Fails("a link out of the project folder", "server", "add", "rooted", "--read", "{{project}}/cache", "--", m.prober)
+	})
+}
+
 func TestNoNetwork(t *testing.T) {
 	each(t, []kind{user, root}, func(t *testing.T, m *machine) {
 		p := m.server("box", "--no-network")

@@ -31,6 +31,9 @@ func hide(paths []string, inode uint64) error {
 			return step("covering the data folder", err)
 		}
 	}
+	if os.Geteuid() != 0 {
+		adoptSSHIncludes(paths[0])
+	}
 	return pinParents(paths[0])
 }
 

@@ -59,6 +59,8 @@ func (c *Confiner) planSandbox(o *orders, p Policy) error {
 			return fmt.Errorf("%s, which --read or --write names, does not exist", path)
 		} else if within(resolved(path), o.Hidden...) {
 			return fmt.Errorf("%s, which --read or --write names, is in the data folder", path)
+		} else if p.Project != "" && within(path, p.Project) && !within(resolved(path), resolved(p.Project)) {
+			return fmt.Errorf("%s, which --read or --write names, is a link out of the project folder", path)
 		}
 	}
 	user, _ := os.UserHomeDir()
@@ -74,8 +76,40 @@ func (c *Confiner) planSandbox(o *orders, p Policy) error {
 	if registry := npmRegistry(user); registry != "" && variable(o.Env, "npm_config_registry") == "" {
 		o.setVariable("npm_config_registry", registry)
 	}
-	o.Sandbox, o.Read, o.Write = true, slices.Concat(systemReads, needs, p.Read), slices.Concat(systemWrites, []string{home}, p.Write)
+	writes := append([]string{home}, p.Write...)
+	var changeable []string
+	for _, path := range writes {
+		changeable = append(changeable, resolved(path))
+	}
+	// What lies in a folder that it may change is open to it already, and may be a link that it has planted.
+	planted := func(path string) bool { return leadsThrough(path, changeable, maxLinks) }
+	o.Sandbox, o.Read = true, slices.DeleteFunc(slices.Concat(systemReads, needs, p.Read), planted)
+	o.Write = slices.DeleteFunc(slices.Concat(systemWrites, writes), planted)
 	return nil
+}
+
+// maxLinks is how many the kernel follows.
+const maxLinks = 40
+
+// leadsThrough reports whether following a path looks up a name in one of the folders, or below one.
+func leadsThrough(path string, dirs []string, links int) bool {
+	at := "/"
+	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
+		if within(at, dirs...) {
+			return true
+		}
+		next := filepath.Join(at, name)
+		if target, err := os.Readlink(next); err == nil {
+			if !filepath.IsAbs(target) {
+				target = at + "/" + target
+			}
+			if next = resolved(next); links == 0 || leadsThrough(target, dirs, links-1) {
+				return true
+			}
+		}
+		at = next
+	}
+	return false
 }
 
 // runtimeNeeds returns the command's program and script, the installations that they and its PATH belong to,
@@ -115,7 +149,12 @@ func runtimeNeeds(o *orders) (paths []string) {
 	}
 	for _, folder := range starts {
 		for ; filepath.Dir(folder) != folder; folder = filepath.Dir(folder) {
-			paths = append(paths, filepath.Join(folder, "node_modules"), filepath.Join(folder, "package.json"))
+			for _, name := range []string{"node_modules", "package.json"} {
+				// A checkout may have a link of that name to anything.
+				if path := filepath.Join(folder, name); filepath.Base(resolved(path)) == name {
+					paths = append(paths, path)
+				}
+			}
 		}
 	}
 	for _, name := range caVariables {

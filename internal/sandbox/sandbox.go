@@ -51,7 +51,9 @@ type Policy struct {
 	// Sandbox limits it to Read, Write and what its runtime needs.
 	Sandbox     bool
 	Read, Write []string
-	NoNetwork   bool
+	// Project is a folder of which someone else chose the content. A path inside it may not lead out.
+	Project   string
+	NoNetwork bool
 	// Nests says that it may build a sandbox of its own, which must still work.
 	Nests bool
 	// Note tells a person at its terminal of a shortfall that they may run into. It may be nil.

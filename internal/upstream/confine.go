@@ -16,7 +16,9 @@ func policy(server *config.Server, project string) sandbox.Policy {
 		}
 		return paths
 	}
-	return sandbox.Policy{Name: server.ID, Sandbox: server.Sandbox, Read: inProject(server.Read), Write: inProject(server.Write), NoNetwork: server.NoNetwork}
+	return sandbox.Policy{
+		Name: server.ID, Project: project, Sandbox: server.Sandbox, Read: inProject(server.Read), Write: inProject(server.Write), NoNetwork: server.NoNetwork,
+	}
 }
 
 func (s *site) startConfined(cmd *exec.Cmd, project string) (sandbox.Child, error) {
