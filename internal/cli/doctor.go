@@ -37,12 +37,13 @@ func describeCheckup(checkup admin.Checkup) {
 		say("FAIL  gateway %s: its audit journal, of %s, cannot be written, so calls are refused", checkup.Version, byteSize(checkup.JournalBytes))
 		detail("cure", "Free some space on the disk of the data folder. `patchbay serve --audit-retention` bounds the journal.")
 	}
-	if checkup.Database != "" {
+	switch {
+	case checkup.Database != "":
 		say("FAIL  database")
 		detail("cause", checkup.Database)
-	} else if checkup.Replicas > 0 {
+	case checkup.Replicas > 0:
 		say("ok    database: %s running, and %s of audit records", count(checkup.Replicas, "replica"), byteSize(checkup.StoredBytes))
-	} else if checkup.StoredBytes > 0 {
+	case checkup.StoredBytes > 0:
 		say("ok    database: %s of restored audit records", byteSize(checkup.StoredBytes))
 	}
 	describeConfinement(checkup.Confinement)
