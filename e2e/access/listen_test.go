@@ -164,7 +164,10 @@ func TestOAuthCallbackIsPublic(t *testing.T) {
 	v.Stop(syscall.SIGTERM)
 	v.Start("--public-url", "https://gateway.test")
 	_, attempt := v.API(http.MethodPost, "/servers/box/login", "")
-	response := must(http.DefaultTransport.RoundTrip(must(http.NewRequest(http.MethodGet, attempt.Get("authorizationUrl").Str, nil))))
+	response, err := http.DefaultTransport.RoundTrip(must(http.NewRequest(http.MethodGet, attempt.Get("authorizationUrl").Str, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	callback := regexp.MustCompile(`^https://gateway\.test(/oauth/callback\?.*)`).FindStringSubmatch(response.Header.Get("Location"))
 	if callback == nil {

@@ -199,7 +199,10 @@ func TestRemovingATrustEndsItsStreamsAndRuns(t *testing.T) {
 	_, header, _ := g.HTTP(http.MethodPost, "/mcp", `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"n","version":"1"}}}`,
 		"Authorization", "Bearer "+token)
 	request.Header = http.Header{"Authorization": {"Bearer " + token}, "Mcp-Session-Id": {header.Get("Mcp-Session-Id")}, "Accept": {"text/event-stream"}}
-	stream := must((&http.Client{Timeout: harness.Patience}).Do(request))
+	stream, err := (&http.Client{Timeout: harness.Patience}).Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer stream.Body.Close()
 	harness.Equal(t, "the stream", stream.StatusCode, 200)
 

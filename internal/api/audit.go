@@ -91,7 +91,7 @@ func (r router) listAudit(ctx context.Context, in *auditQuery, out *lines[audit.
 				err = out.send(entry)
 			}
 			if err != nil && in.Follow && ctx.Err() != nil {
-				return nil //nolint:nilerr // that is how following ends
+				return nil // that is how following ends
 			} else if err != nil {
 				return err
 			}
