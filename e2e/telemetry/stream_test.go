@@ -80,7 +80,7 @@ func TestAnOutageAndACrashLoseNothing(t *testing.T) {
 	last, entry := logs[len(logs)-1], g.Audit("--outcome", "denied")[0]
 	harness.Equal(t, "the last record", []any{last.EventName(), last.SeverityNumber().String(), last.Timestamp().AsTime(), last.Attributes().AsRaw()},
 		[]any{"patchbay.tool.call", "Warn", entry.Get("time").Time(), map[string]any{
-			"patchbay.audit.seq": entry.Get("seq").Int(), "patchbay.event": "tool.call", "patchbay.actor": entry.Get("actor").Str,
+			"patchbay.audit.chain": entry.Get("chain").Str, "patchbay.audit.seq": entry.Get("seq").Int(), "patchbay.event": "tool.call", "patchbay.actor": entry.Get("actor").Str,
 			"patchbay.agent": "dev", "patchbay.server": "box", "patchbay.outcome": "denied",
 		}})
 	g.Sweep(marker, collectorKey)
@@ -126,6 +126,7 @@ func TestAReaderThatStallsOrLeavesHarmsNoCall(t *testing.T) {
 	for range 100 { // far more than the pipe holds
 		client.Call("box__echo", "text", strings.Repeat("x", 3000))
 	}
+	harness.Equal(t, "the stall shows", samples(t, g.Metrics())["patchbay_audit_stream_lag_bytes"] > 200_000, true)
 	_ = reader.Close()
 	harness.Eventually(t, "it is logged", func() bool { return strings.Contains(process.Output.String(), "broken pipe") })
 	status, _, _ := g.HTTP(http.MethodGet, "/readyz", "")

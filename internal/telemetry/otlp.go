@@ -105,7 +105,8 @@ func encodeLog(e *audit.Entry, line []byte) message {
 		severity, name = 13, "WARN"
 	}
 	return message{}.time(1, e.Time).number(2, severity).text(3, name).bytes(5, message{}.text(1, string(line))).attributes(6,
-		attribute.Int64("patchbay.audit.seq", e.Seq), attribute.String("patchbay.event", e.Event), attribute.String("patchbay.actor", e.Actor),
+		attribute.String("patchbay.audit.chain", e.Chain), attribute.Int64("patchbay.audit.seq", e.Seq),
+		attribute.String("patchbay.event", e.Event), attribute.String("patchbay.actor", e.Actor),
 		attribute.String("patchbay.agent", e.Agent), attribute.String("patchbay.server", e.Server), attribute.String("patchbay.outcome", e.Outcome),
 	).time(11, time.Now()).text(12, "patchbay."+e.Event)
 }

@@ -29,7 +29,7 @@ type Stream struct {
 	trouble
 
 	sent    atomic.Int64 // the cursor before which nothing is left to send
-	end     atomic.Int64 // of the journal, at the last try
+	shift   atomic.Int64 // from the end of this gateway's chain to that of all cursors, at the last try
 	closing chan struct{}
 	done    chan struct{}
 	cancel  context.CancelFunc
@@ -114,11 +114,12 @@ func (s *Stream) run(ctx context.Context) {
 
 // step sends one batch, and reports whether another may be waiting.
 func (s *Stream) step(ctx context.Context, limit int) (more bool, _ error) {
+	own := s.journal.Head().End
 	end, err := s.journal.End(ctx)
 	if err != nil {
 		return false, err
 	}
-	s.end.Store(end)
+	s.shift.Store(end - own)
 	entries, err := s.journal.Take(ctx, audit.Query{Filter: audit.Filter{Chain: s.journal.Name()}, After: s.sent.Load(), Before: end + 1}, limit)
 	if err == nil && len(entries) > 0 {
 		err = s.send(ctx, entries)
@@ -140,12 +141,12 @@ func (s *Stream) step(ctx context.Context, limit int) (more bool, _ error) {
 	return more && err == nil, err
 }
 
-// Lag returns how many bytes of the journal waited to be sent at the last try. A nil Stream has none.
+// Lag returns how many bytes of the journal wait to be sent. It asks no database, and grows while a reader stalls. A nil Stream has none.
 func (s *Stream) Lag() int64 {
 	if s == nil {
 		return 0
 	}
-	return max(s.end.Load()-s.sent.Load(), 0)
+	return max(s.journal.Head().End+s.shift.Load()-s.sent.Load(), 0)
 }
 
 // Close sends what is left if that can be done soon. The next start sends the rest.
