@@ -14,7 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -38,18 +38,27 @@ type Server struct {
 // nobody runs the server where the tests run as root, which PostgreSQL refuses.
 const nobody = 65534
 
-// Start makes a server, and runs it with more settings such as "fsync=off".
-func Start(settings ...string) (_ *Server, err error) {
+// findPrograms returns the folder of the server's programs, which Debian keeps off PATH.
+func findPrograms() (string, error) {
 	initdb, _ := exec.LookPath("initdb")
 	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	if initdb = cmp.Or(append(debian, initdb)...); initdb == "" {
-		return nil, errors.New("PostgreSQL is not installed; scripts/test installs what the tests need")
+		return "", errors.New("PostgreSQL is not installed; scripts/test installs what the tests need")
+	}
+	return filepath.Dir(initdb), nil
+}
+
+// Start makes a server, and runs it with more settings such as "fsync=off".
+func Start(settings ...string) (_ *Server, err error) {
+	bin, err := findPrograms()
+	if err != nil {
+		return nil, err
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Address: free.Addr().String(), Password: "pg" + rand.Text() + `/@`, bin: filepath.Dir(initdb)}
+	s := &Server{Address: free.Addr().String(), Password: "pg" + rand.Text() + `/@`, bin: bin}
 	s.flags = []string{"-h", "127.0.0.1", "-p", strconv.Itoa(free.Addr().(*net.TCPAddr).Port), "-k", "", "-N", "300"}
 	for _, setting := range settings {
 		s.flags = append(s.flags, "-c", setting)
@@ -117,6 +126,16 @@ func (s *Server) NewDatabase() (string, error) {
 	return s.URL(name), Exec(s.URL("postgres"), `CREATE DATABASE `+name)
 }
 
+// Dump returns a database as statements that Exec takes.
+func Dump(url string) (string, error) {
+	bin, err := findPrograms()
+	if err != nil {
+		return "", err
+	}
+	dump, err := exec.Command(filepath.Join(bin, "pg_dump"), "--inserts", "--no-owner", url).Output()
+	return regexp.MustCompile(`(?m)^(--|\\|$).*\n`).ReplaceAllString(string(dump), ""), err
+}
+
 // Exec runs statements on a database.
 func Exec(url string, statements ...string) error {
 	conn, err := pgx.Connect(context.Background(), url)
@@ -124,7 +143,7 @@ func Exec(url string, statements ...string) error {
 		return err
 	}
 	defer conn.Close(context.Background())
-	for statement := range slices.Values(statements) {
+	for _, statement := range statements {
 		if _, err := conn.Exec(context.Background(), statement); err != nil {
 			return err
 		}

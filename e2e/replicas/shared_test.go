@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"patchbay/e2e/harness"
+	"patchbay/e2e/postgres"
 	"patchbay/internal/config"
 )
 
@@ -47,10 +47,9 @@ func TestAChangeHoldsOnEveryReplica(t *testing.T) {
 	harness.Eventually(t, "each lists the other's events", func() bool { return len(p.a.Audit("--event", "agent.add")) == 14 })
 	harness.Contains(t, p.b.Run("audit", "verify")+p.b.Run("doctor"), "All 2 chains are intact", "2 replicas running")
 
-	pgDump, _ := filepath.Glob("/usr/lib/postgresql/*/bin/pg_dump")
-	dump, err := exec.Command(append(pgDump, "pg_dump")[0], p.database).Output()
+	dump, err := postgres.Dump(p.database)
 	check(t, err)
-	_, _ = p.a.Seen.Write(dump)
+	_, _ = p.a.Seen.Write([]byte(dump))
 	password := p.database[strings.Index(p.database, "y:")+2 : strings.Index(p.database, "%")]
 	p.a.Sweep(p.secret, rotated, p.key, password)
 	p.b.Sweep(p.secret, rotated, p.key, password)

@@ -69,8 +69,13 @@ func (j *Journal) blocks(ctx context.Context, q Query) iter.Seq2[*Block, error] 
 		}
 		// A query costs as much as there are kinds that match, so a reader who goes on gets ever more at once.
 		const fewest, most = 32, 8192
+		dense := false
 		for from, to, limit := q.After, min(q.Before, indexed), fewest; from < to; limit = min(4*limit, most) {
-			blocks, err := j.options.Index.Blocks(ctx, q.Filter, from, to, q.Backward, limit)
+			filter := q.Filter
+			if dense { // reading the few that do not match costs less than asking which do
+				filter.Kind = Kind{}
+			}
+			blocks, err := j.options.Index.Blocks(ctx, filter, from, to, q.Backward, limit)
 			if err != nil {
 				yield(nil, err)
 				return
@@ -81,6 +86,7 @@ func (j *Journal) blocks(ctx context.Context, q Query) iter.Seq2[*Block, error] 
 			if !each(blocks) {
 				return
 			}
+			dense = !dense && limit > fewest && areDense(blocks)
 			if last := blocks[len(blocks)-1]; q.Backward {
 				to = last.Start + last.Shift
 			} else {
@@ -91,6 +97,16 @@ func (j *Journal) blocks(ctx context.Context, q Query) iter.Seq2[*Block, error] 
 			each(recent)
 		}
 	}
+}
+
+// areDense reports whether several blocks make up most of the stretch that they lie in.
+func areDense(blocks []*Block) bool {
+	var size int64
+	for _, b := range blocks {
+		size += b.End - b.Start
+	}
+	first, last := blocks[0], blocks[len(blocks)-1]
+	return len(blocks) > 1 && 4*size > 3*max(last.End+last.Shift-first.Start-first.Shift, first.End+first.Shift-last.Start-last.Shift)
 }
 
 // unindexed returns the cursor at which the index ends, and the blocks that it lacks: those that wait for the next

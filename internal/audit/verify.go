@@ -189,11 +189,12 @@ func (v *verifier) run(ctx context.Context, lines iter.Seq2[placedLine, error], 
 // matchesMarks compares the last good record with the marks of it. Earlier ones are of records that retention has removed.
 func (v *verifier) matchesMarks() bool {
 	for ; len(v.marks) > 0 && v.marks[0].Seq <= v.seq; v.marks = v.marks[1:] {
-		if v.marks[0].Seq < v.seq {
+		switch {
+		case v.marks[0].Seq < v.seq:
 			v.Outlived++
-		} else if v.marks[0].MAC == string(v.chain.last[:]) {
+		case v.marks[0].MAC == string(v.chain.last[:]):
 			v.Matched++
-		} else {
+		default:
 			v.fail(v.seq, "is not the one that the checkpoint has: it, or one before it, was rewritten")
 			return false
 		}

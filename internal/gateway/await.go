@@ -40,12 +40,13 @@ func (c *call) await(ctx context.Context, rule *config.Rule) *denial {
 	}, func(request approval.Request) error {
 		return c.options.Journal.Record(new(c.intent("approval.request")), audit.Result{Outcome: audit.OK, Detail: request.ID + ", for rule " + rule.ID})
 	})
-	if errors.Is(err, approval.ErrFull) || errors.Is(err, approval.ErrClosed) {
+	switch {
+	case errors.Is(err, approval.ErrFull) || errors.Is(err, approval.ErrClosed):
 		c.asked = "rule " + rule.ID
 		return c.unapproved(err.Error()).denial()
-	} else if errors.Is(err, approval.ErrUnshared) {
+	case errors.Is(err, approval.ErrUnshared):
 		return &denial{reason: err.Error(), answer: errStale}
-	} else if err != nil {
+	case err != nil:
 		return &denial{reason: err.Error(), answer: errUnrecorded}
 	}
 	defer c.approvals.Leave(ticket)

@@ -147,11 +147,12 @@ func (c *call) clear(ctx context.Context, decide decider) (mcp.Object, *denial) 
 		earlier := c.offer.Server
 		c.load()
 		params, denied := decide(c, ctx)
-		if !c.Current() {
+		switch {
+		case !c.Current():
 			return nil, &denial{reason: string(Stale), answer: errStale}
-		} else if denied != nil {
+		case denied != nil:
 			return nil, denied
-		} else if earlier != nil && earlier.ID != c.offer.Server.ID {
+		case earlier != nil && earlier.ID != c.offer.Server.ID:
 			return nil, c.unapproved("another server has taken the place of the one that it was approved for").denial()
 		}
 		f := decisive(c.find(c.view, true))
