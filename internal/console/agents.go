@@ -26,7 +26,8 @@ func agent(v *visit) (view, error) {
 	switch v.get("tab") {
 	case "connect":
 		tokens, failure := v.Tokens(a.ID)
-		body, err = connectTab(a, tokens, v.Origin(v.request.Host)), failure
+		trusts, _ := v.Trusts(a.ID) // it fails only as Tokens does
+		body, err = connectTab(a, tokens, trusts, v.Origin(v.request.Host)), failure
 	case "skills":
 		skills, failure := v.QuickSkills(a.ID)
 		body, err = skillsTab(a, skills), failure
