@@ -14,6 +14,7 @@ import (
 
 	"patchbay/internal/api"
 	"patchbay/internal/config"
+	"patchbay/internal/netguard"
 	"patchbay/internal/secret"
 )
 
@@ -65,7 +66,7 @@ func Start(ctx context.Context, options Options) (*Run, error) {
 			r.mu.Unlock()
 		}
 		// The one that was found may have been stopping.
-		if !errors.As(err, new(absentError)) || !options.Gateway.startable() || time.Since(began) > 5*handOver || !sleep(ctx, retryInterval) {
+		if !errors.As(err, new(absentError)) || !options.Gateway.startable() || time.Since(began) > 5*handOver || !netguard.Pause(ctx, retryInterval) {
 			break
 		}
 	}
@@ -105,7 +106,7 @@ func (r *Run) announce(ctx context.Context) (api.RunInfo, error) {
 
 // comeBack announces the run to the next gateway. It never starts one, or `patchbay stop` would not last.
 func (r *Run) comeBack(lost time.Time) {
-	for began := time.Now(); sleep(r.life, min(retryInterval+time.Since(began)/100, slowestRetry)); {
+	for began := time.Now(); netguard.Pause(r.life, min(retryInterval+time.Since(began)/100, slowestRetry)); {
 		err := r.Renew(r.life, lost)
 		if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status < http.StatusInternalServerError {
 			r.options.Note("The run has lost its tools: " + problem.Detail + ".")
@@ -125,7 +126,7 @@ func (r *Run) Renew(ctx context.Context, since time.Time) error {
 	}
 	_, err := r.announce(ctx)
 	// A run that was joined is for its own launcher to announce.
-	for err != nil && r.Info.Joined && time.Since(since) < handOver && sleep(ctx, retryInterval) {
+	for err != nil && r.Info.Joined && time.Since(since) < handOver && netguard.Pause(ctx, retryInterval) {
 		_, err = r.announce(ctx)
 	}
 	return err
@@ -139,14 +140,5 @@ func (r *Run) End() {
 		ctx, cancel := context.WithTimeout(r.life, handOver)
 		defer cancel()
 		r.options.Gateway.finish(ctx, r.Token)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

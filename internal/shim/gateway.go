@@ -126,18 +126,9 @@ func (g *gateway) send(ctx context.Context, request *netguard.Request, awaited b
 				return nil, unusableError{err}
 			}
 		}
-		if waited += retryInterval; waited > restartPatience || !sleep(ctx, retryInterval) {
+		if waited += retryInterval; waited > restartPatience || !netguard.Pause(ctx, retryInterval) {
 			return nil, unusableError{fmt.Errorf("no gateway answers at %s; start one with `patchbay serve`, or set PATCHBAY_URL (%w)", link.url, err)}
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -253,7 +244,7 @@ func (g *gateway) listen(s *session, resumed bool) {
 		} else if errors.As(err, new(*mcp.Error)) {
 			return
 		}
-		if !sleep(g.life, retryInterval) {
+		if !netguard.Pause(g.life, retryInterval) {
 			return
 		}
 	}

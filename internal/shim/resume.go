@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"patchbay/internal/mcp"
+	"patchbay/internal/netguard"
 )
 
 // A stdio client cannot see the gateway restart, so the shim asks again for what it had asked for.
@@ -69,7 +70,7 @@ func (g *gateway) subscribe(ctx context.Context, m *outgoing) error {
 		if err == nil {
 			err = g.read(response, deliver)
 		}
-		if !acknowledged || errors.As(err, new(*mcp.Error)) || !sleep(ctx, retryInterval) {
+		if !acknowledged || errors.As(err, new(*mcp.Error)) || !netguard.Pause(ctx, retryInterval) {
 			return err
 		}
 	}

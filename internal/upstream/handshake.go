@@ -183,7 +183,7 @@ func (c *conn) interruptIfStuck(ctx context.Context, interrupt func()) {
 	if deadline, ok := ctx.Deadline(); ok && !seesReads {
 		patience = time.Until(deadline) / 2 // it may be still starting
 	}
-	if c.server.Load().URL == "" && pause(ctx, patience) {
+	if c.server.Load().URL == "" && netguard.Pause(ctx, patience) {
 		interrupt()
 	}
 }

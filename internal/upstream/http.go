@@ -138,7 +138,7 @@ type position struct {
 }
 
 func (t *httpTransport) openStream(ctx context.Context, at position, again bool) (*netguard.Response, error) {
-	if again && !pause(ctx, min(cmp.Or(at.retry, time.Second), time.Minute)) {
+	if again && !netguard.Pause(ctx, min(cmp.Or(at.retry, time.Second), time.Minute)) {
 		return nil, context.Cause(ctx)
 	}
 	request := t.request(http.MethodGet, acceptStream, t.conn.revision())
@@ -146,17 +146,6 @@ func (t *httpTransport) openStream(ctx context.Context, at position, again bool)
 		request.Add("Last-Event-ID", at.id)
 	}
 	return t.remote.do(ctx, request)
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // errOldTransport is for the servers of that transport that open their stream to a POST as well.
@@ -216,7 +205,7 @@ func (t *httpTransport) listen(opened func(missed bool)) {
 				return
 			}
 		}
-		if !pause(t.conn.life, backoff(failures)) {
+		if !netguard.Pause(t.conn.life, backoff(failures)) {
 			return
 		}
 	}

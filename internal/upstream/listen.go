@@ -15,6 +15,7 @@ import (
 	"patchbay/internal/buildinfo"
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
+	"patchbay/internal/netguard"
 )
 
 // listenPatience is how long a first call waits for the server's notification stream, so that
@@ -188,7 +189,7 @@ func (r *listenRequest) hold(ctx context.Context, c *conn, params mcp.Object) {
 		if time.Since(began) > time.Minute {
 			failures = 1
 		}
-		if r.resumed.Store(true); !pause(ctx, backoff(failures+1)) {
+		if r.resumed.Store(true); !netguard.Pause(ctx, backoff(failures+1)) {
 			return
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"patchbay/internal/bridge"
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
+	"patchbay/internal/netguard"
 	"patchbay/internal/oauth"
 	"patchbay/internal/sandbox"
 )
@@ -102,7 +103,7 @@ func (p *Pool) Close() {
 // sweep does all that goes by the clock, so that a call needs no timer of its own.
 func (p *Pool) sweep() {
 	interval := max(min(p.options.IdleTimeout/4, p.options.CallTimeout/4, time.Second), 10*time.Millisecond)
-	for pause(p.life, interval) {
+	for netguard.Pause(p.life, interval) {
 		p.mu.Lock()
 		for s := range p.sessions {
 			s.sweep(interval, p.options.CallTimeout)

@@ -9,6 +9,7 @@ import (
 
 	"patchbay/internal/config"
 	"patchbay/internal/mcp"
+	"patchbay/internal/netguard"
 )
 
 // These space the list changes that one session passes on, however many its server sends.
@@ -285,7 +286,7 @@ func (s *session) announce() {
 		if interval = min(2*interval, maxAnnounceInterval); s.catalog.Load() != before || !changed[mcp.Tools] {
 			interval = announceInterval
 		}
-		if !pause(s.life, interval) {
+		if !netguard.Pause(s.life, interval) {
 			return
 		}
 	}
