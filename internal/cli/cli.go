@@ -54,6 +54,15 @@ func Main() int {
 	return status
 }
 
+// Commands returns the tree of commands, to describe and not to run.
+func Commands() *cobra.Command {
+	root := new(app).root()
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpFlag()
+	root.InitDefaultVersionFlag()
+	return root
+}
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "patchbay",
@@ -63,9 +72,10 @@ func (a *app) root() *cobra.Command {
   patchbay server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   patchbay grant files --read-only --agent dev
   patchbay audit list`,
-		Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
+		Version: buildinfo.Describe(), SilenceUsage: true, SilenceErrors: true,
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+	root.SetVersionTemplate(`{{if .Flags.GetBool "json"}}{"version":"` + buildinfo.Version() + `"}{{else}}patchbay {{.Version}}{{end}}` + "\n")
 	root.AddCommand(a.runCommand(), a.acpCommand(), a.serviceCommand(), a.stopCommand())
 	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(a.flowCommand(), a.httpCommand(), a.oauthCommand())
