@@ -23,14 +23,14 @@ const firstToken = "Ad9mN4kT7xQ2vB8rW5zLc3Hs"
 
 func TestServeRefusesAnUnsafePort(t *testing.T) {
 	t.Parallel()
-	g, one, other := harness.New(t), newPair(t, t.TempDir()), newPair(t, t.TempDir())
+	g, one, other := harness.New(t), harness.NewCertificate(t, t.TempDir()), harness.NewCertificate(t, t.TempDir())
 	for _, c := range [][]string{
 		{"--public-url https://NAME", "--listen", "0.0.0.0:0"},
 		{"must be like https", "--public-url", "http://gateway.test"},
 		{"no user, path or query", "--public-url", "https://gateway.test/patchbay"},
-		{"together", "--tls-cert", one.cert},
-		{"no such file", "--tls-cert", "absent", "--tls-key", one.key},
-		{"does not match", "--tls-cert", one.cert, "--tls-key", other.key},
+		{"together", "--tls-cert", one.Cert},
+		{"no such file", "--tls-cert", "absent", "--tls-key", one.Key},
+		{"does not match", "--tls-cert", one.Cert, "--tls-key", other.Key},
 	} {
 		g.Fails(c[0], append([]string{"serve", "--listen", "127.0.0.1:0"}, c[1:]...)...)
 	}
@@ -48,15 +48,15 @@ func TestNoTokenOverPlainHTTP(t *testing.T) {
 }
 
 // usesEveryWay does what a team does from another machine.
-func usesEveryWay(t *testing.T, g *harness.Gateway, public string, p pair) {
+func usesEveryWay(t *testing.T, g *harness.Gateway, public string, p harness.Certificate) {
 	t.Helper()
 	remote(g, public, "PATCHBAY_ADMIN_TOKEN="+firstToken).Fails("SSL_CERT_FILE", "agent", "list")
-	admin := remote(g, public, "PATCHBAY_ADMIN_TOKEN="+firstToken, "SSL_CERT_FILE="+p.cert)
-	admin.TLS = p.trust
+	admin := remote(g, public, "PATCHBAY_ADMIN_TOKEN="+firstToken, "SSL_CERT_FILE="+p.Cert)
+	admin.TLS = p.Trust
 	token := withToolbox(admin)
 	harness.Contains(t, g.Run("token", "add", "dev"), public+"/mcp")
 	harness.Contains(t, g.Run("console", "--no-browser"), public+"/signin/")
-	harness.Contains(t, admin.Run("connect", "dev", "cursor", "--print"), public, p.cert)
+	harness.Contains(t, admin.Run("connect", "dev", "cursor", "--print"), public, p.Cert)
 	harness.Equal(t, "over HTTP", admin.Connect(token).Call("box__echo", "text", "hi"), "hi")
 	harness.Equal(t, "through stdio", admin.ConnectWith(admin.OverStdio(token), harness.Modern, nil).Call("box__echo", "text", "hi"), "hi")
 	harness.Equal(t, "a run", admin.Run("run", "dev", "--", "printenv", "PATCHBAY_URL"), public+"\n")
@@ -77,25 +77,25 @@ func usesEveryWay(t *testing.T, g *harness.Gateway, public string, p pair) {
 func TestOwnTLS(t *testing.T) {
 	t.Parallel()
 	g := harness.New(t)
-	p := newPair(t, g.Dir, "gateway.test")
-	g.Env, g.TLS = append(g.Env, "PATCHBAY_ADMIN_TOKEN="+firstToken, "SSL_CERT_FILE="+p.cert), p.trust
-	g.Start("--tls-cert", p.cert, "--tls-key", p.key)
+	p := harness.NewCertificate(t, g.Dir, "gateway.test")
+	g.Env, g.TLS = append(g.Env, "PATCHBAY_ADMIN_TOKEN="+firstToken, "SSL_CERT_FILE="+p.Cert), p.Trust
+	g.Start("--tls-cert", p.Cert, "--tls-key", p.Key)
 	usesEveryWay(t, g, g.URL, p)
 	harness.Equal(t, "a local run", g.Run("run", "dev", "--", "printenv", "PATCHBAY_URL"), g.URL+"\n")
 	harness.Equal(t, "a name in the certificate, and another", []int{
 		status(g, http.MethodPost, "/mcp", ping, "Host", "gateway.test", "Origin", "https://gateway.test"), status(g, http.MethodPost, "/mcp", ping, "Host", "other.test"),
 	}, []int{401, 403})
 
-	serves := func(p pair) bool {
-		conn, err := tls.Dial("tcp", strings.TrimPrefix(g.URL, "https://"), p.trust)
+	serves := func(p harness.Certificate) bool {
+		conn, err := tls.Dial("tcp", strings.TrimPrefix(g.URL, "https://"), p.Trust)
 		return err == nil && conn.Close() == nil
 	}
-	harness.Write(t, p.key, "half")
+	harness.Write(t, p.Key, "half")
 	harness.Eventually(t, "the broken pair is noticed", func() bool {
 		harness.Equal(t, "the earlier certificate stays", serves(p), true)
 		return strings.Contains(g.Output.String(), "the earlier certificate stays")
 	})
-	renewed := newPair(t, g.Dir)
+	renewed := harness.NewCertificate(t, g.Dir)
 	harness.Eventually(t, "the renewed certificate is served", func() bool { return serves(renewed) })
 
 	g.Stop(syscall.SIGTERM)
@@ -113,10 +113,10 @@ http {
 func TestBehindNginx(t *testing.T) {
 	t.Parallel()
 	g, dir, address := harness.New(t), t.TempDir(), harness.FreeAddress(t)
-	p := newPair(t, dir)
+	p := harness.NewCertificate(t, dir)
 	g.Env = append(g.Env, "PATCHBAY_ADMIN_TOKEN="+firstToken)
 	g.Start("--public-url", "https://"+address+"/")
-	settings := harness.Write(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(nginxSettings, dir, address, p.cert, p.key, g.URL))
+	settings := harness.Write(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(nginxSettings, dir, address, p.Cert, p.Key, g.URL))
 	harness.Serve(t, address, exec.Command("nginx", "-e", "stderr", "-c", settings))
 	usesEveryWay(t, g, "https://"+address, p)
 }

@@ -4,19 +4,9 @@
 package access
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"math/big"
-	"net"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"patchbay/e2e/harness"
 )
@@ -29,26 +19,6 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
-}
-
-// A pair is the files of a certificate that is its own authority.
-type pair struct {
-	cert, key string
-	trust     *tls.Config
-}
-
-func newPair(t *testing.T, dir string, names ...string) pair {
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	template := &x509.Certificate{
-		SerialNumber: big.NewInt(time.Now().UnixNano()), NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-		DNSNames: names, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-	}
-	write := func(name, kind string, der []byte) string {
-		return harness.Write(t, filepath.Join(dir, name), string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
-	}
-	der, roots := must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)), x509.NewCertPool()
-	roots.AddCert(must(x509.ParseCertificate(der)))
-	return pair{write("tls.crt", "CERTIFICATE", der), write("tls.key", "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key))), &tls.Config{RootCAs: roots}}
 }
 
 // remote returns the gateway as a machine with no data folder of it has it.
