@@ -40,6 +40,9 @@ func TestConditions(t *testing.T) {
 			`{"p":"/srv/notes"}`: "", `{"p":"/srv/notes/a/../..b"}`: "", `{"p":"/srv/notes/../x"}`: fails, `{"p":"/srv/notes-old/a"}`: fails,
 			`{"p":"notes/a"}`: "must be absolute", `{"p":"/srv/notes/..\\x"}`: "backslash", `{"p":"/x\u0000/../srv/notes/a"}`: "NUL",
 		},
+		`inside(args.p, "docs")`: {
+			`{"p":"docs/100%25 a..b/.../c"}`: "", `{"p":"docs/%2e%2E/a"}`: "encoded", `{"p":"docs/..%2fa"}`: "encoded", `{"p":"docs/.. "}`: "padded", `{"p":"docs/.\t./a"}`: "padded",
+		},
 		`!inside(args.p, "secret")`: {`{"p":"docs/a"}`: "", `{"p":"docs/../secret/a"}`: fails, `{"p":"../repo/secret"}`: "relative", `{"p":"~/a"}`: "relative", `{"p":""}`: "relative"},
 	} {
 		id := r.rule("box", "mirror", "--agent", "dev", "--when", when)

@@ -103,9 +103,26 @@ func inside(path, folder string) ref.Val {
 		return types.NewErr("the path must be relative, and must not begin with ~ or lead upward")
 	case strings.ContainsRune(path, 0) || filepath.Separator == '/' && strings.ContainsRune(path, '\\'):
 		return types.NewErr("the path must not hold a NUL byte or a backslash")
+	case hidesStepUp(path):
+		return types.NewErr("the path must not hold a .. that is percent-encoded or padded")
 	case folder == "":
 		return types.NewErr("the folder is empty")
 	}
 	rest, err := filepath.Rel(folder, path)
 	return types.Bool(err == nil && filepath.IsLocal(rest))
+}
+
+// lenientPath reads a path as a server does that puts it in a URL, or trims it.
+var lenientPath = strings.NewReplacer("%2e", ".", "%2E", ".", "%2f", "/", "%2F", "/", "%5c", "/", "%5C", "/", "?", "/", "#", "/", "\t", "", "\n", "", "\r", "")
+
+// hidesStepUp finds a name such as "%2e%2e" or ".. ", which is a step up to some servers only.
+func hidesStepUp(path string) bool {
+	for name := range strings.SplitSeq(filepath.ToSlash(path), "/") {
+		for read := range strings.SplitSeq(lenientPath.Replace(name), "/") {
+			if name != ".." && strings.TrimSpace(read) == ".." {
+				return true
+			}
+		}
+	}
+	return false
 }
