@@ -89,7 +89,7 @@ linters:
         flow:
           files: ["**/internal/flow/*.go", "!$test"]
           list-mode: lax
-          allow: [patchbay/internal/connector, patchbay/internal/expr, patchbay/internal/config, patchbay/internal/audit, patchbay/internal/secret, patchbay/internal/yamlfile]
+          allow: [patchbay/internal/connector, patchbay/internal/approval, patchbay/internal/expr, patchbay/internal/config, patchbay/internal/audit, patchbay/internal/secret, patchbay/internal/yamlfile]
           deny: [{ pkg: patchbay/, desc: a flow sees connectors and no protocol }]
         admin:
           files: ["**/internal/{admin,api}/*.go", "!$test"]

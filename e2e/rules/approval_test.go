@@ -183,6 +183,36 @@ func TestActionsAndFlowsWait(t *testing.T) {
 	}
 }
 
+func TestAFlowsClientWaitsForItsSteps(t *testing.T) {
+	r := start(t)
+	r.Run("flow", "add", harness.TempFile(t, "name: f\ntimeout: 5s\nsteps:\n  - id: a\n    action: box.echo\n    timeout: 5s\n    with: {text: hello}\noutput: ${a.content[0].text}\n"))
+	r.Run("grant", "patchbay", "f", "--everyone")
+	r.rule("box", "--everyone", "--approve")
+	r.rule("patchbay", "--everyone", "--approve")
+	progress, replies := make(chan float64, 100), make(chan string, 1)
+	client := r.ConnectWith(r.OverHTTP(r.token, "/mcp"), harness.Legacy, &mcp.ClientOptions{
+		ProgressNotificationHandler: func(_ context.Context, note *mcp.ProgressNotificationClientRequest) { progress <- note.Params.Progress },
+	})
+	go func() {
+		result, err := client.CallTool(t.Context(), &mcp.CallToolParams{Name: "patchbay__f", Meta: mcp.Meta{"progressToken": "p"}})
+		replies <- fmt.Sprint(harness.Marshal(result), err)
+	}()
+	r.Run("approval", "allow", r.waiting(1)[0].Get("id").Str)
+	step := r.waiting(1)[0].Get("id").Str
+	// Four beats of the step's outlast both time-outs.
+	for last, left := 0.0, len(progress)+4; left > 0; left-- {
+		select {
+		case next := <-progress:
+			harness.Equal(t, "that the progress rises", next > last, true)
+			last = next
+		case reply := <-replies:
+			t.Fatal("the flow did not wait: ", reply)
+		}
+	}
+	r.Run("approval", "allow", step)
+	harness.Contains(t, <-replies, `"text":"hello"`)
+}
+
 func TestInputContinuesOneCall(t *testing.T) {
 	for _, revision := range []string{harness.Legacy, harness.Modern} {
 		t.Run(revision, func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"patchbay/internal/approval"
 	"patchbay/internal/connector"
 	"patchbay/internal/expr"
 )
@@ -63,7 +64,7 @@ func (*frame) Parent() interpreter.Activation { return nil }
 // run runs the program with a valid JSON object as its input, and returns its output.
 func (p *Program) run(ctx context.Context, connectors Connectors, input jsontext.Value, t *trace) (output jsontext.Value, err error) {
 	defer contain(&err)
-	ctx, cancel := context.WithTimeoutCause(ctx, p.timeout, fmt.Errorf("the run took longer than its time-out of %v", p.timeout))
+	ctx, cancel := approval.WithTimeout(ctx, p.timeout, fmt.Errorf("the run took longer than its time-out of %v", p.timeout))
 	defer cancel()
 	e := &execution{connectors: connectors, trace: t, calls: semaphore.NewWeighted(MaxConcurrency), lanes: semaphore.NewWeighted(MaxConcurrency)}
 	f := &frame{values: map[string]any{inputName: expr.Decode(input)}}
@@ -125,7 +126,7 @@ func (s *step) bound(ctx context.Context) (context.Context, context.CancelFunc) 
 	if s.timeout == 0 {
 		return ctx, func() {}
 	}
-	return context.WithTimeoutCause(ctx, s.timeout, timeoutError{s})
+	return approval.WithTimeout(ctx, s.timeout, timeoutError{s})
 }
 
 type timeoutError struct{ step *step }

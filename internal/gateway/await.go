@@ -27,6 +27,9 @@ type Connection interface {
 	Gone() <-chan struct{}
 }
 
+// flowCallKey finds, in a step's context, the call of the flow as a tool. Its client is the one that waits.
+type flowCallKey struct{}
+
 // Approvals returns the calls that wait for a person.
 func (g *Gateway) Approvals() *approval.Queue { return &g.approvals }
 
@@ -72,19 +75,22 @@ const tokenRevoked = "the token that made the call no longer works"
 func (c *call) revoked() bool { return c.from.Token != nil && !c.Active(c.from.Token) }
 
 func (c *call) wait(ctx context.Context, ticket *approval.Ticket, timeout time.Duration) approval.Decision {
+	defer approval.StopClocks(ctx)()
+	client := c
+	if flow, isStep := ctx.Value(flowCallKey{}).(*call); isStep {
+		client = flow
+	}
 	var gone <-chan struct{}
-	connection, connected := c.from.Peer.(Connection)
+	connection, connected := client.from.Peer.(Connection)
 	if connected {
 		gone = connection.Gone() // in any era: nobody would learn that the call had run
 	}
-	token := mcp.Lookup(c.request.Params.Get(mcp.Meta), mcp.MetaProgressToken)
+	token := mcp.Lookup(client.request.Params.Get(mcp.Meta), mcp.MetaProgressToken)
 	beats, expiry := time.NewTicker(heartbeat), time.After(timeout)
 	defer beats.Stop()
 	for beat := 1; !c.revoked(); beat++ {
 		if token != nil {
-			// Progress must rise, and the server's own follows, so this stays far below 1.
-			c.from.Peer.Notify(&mcp.Message{Method: mcp.NotifyProgress, Params: mcp.Object{}.With(mcp.MetaProgressToken, token).
-				With("progress", fmt.Appendf(nil, "%de-9", beat)).WithText("message", "Waiting for a person to approve this call in Patchbay: "+ticket.ID)})
+			client.sendProgress(token, "Waiting for a person to approve this call in Patchbay: "+ticket.ID)
 		} else if connected && beat > 1 {
 			connection.KeepAlive()
 		}
@@ -101,6 +107,15 @@ func (c *call) wait(ctx context.Context, ticket *approval.Ticket, timeout time.D
 		}
 	}
 	return approval.Decision{Reason: tokenRevoked}
+}
+
+// sendProgress keeps the progress rising through all the waits of a call, and far below 1, since the server's own follows.
+func (c *call) sendProgress(token mcp.Raw, message string) {
+	c.beating.Lock()
+	defer c.beating.Unlock()
+	c.beats++
+	c.from.Peer.Notify(&mcp.Message{Method: mcp.NotifyProgress, Params: mcp.Object{}.With(mcp.MetaProgressToken, token).
+		With("progress", fmt.Appendf(nil, "%de-9", c.beats)).WithText("message", message)})
 }
 
 func (c *call) unapproved(reason string) *Refusal {

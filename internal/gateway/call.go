@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"patchbay/internal/audit"
@@ -48,6 +49,8 @@ type call struct {
 	answered bool
 	ruled    bool   // a rule has applied
 	asked    string // the rule and the approval that it has waited for
+	beating  sync.Mutex
+	beats    int // of progress, sent while it or its steps have waited
 	clearance
 	seen telemetry.Call
 }
@@ -123,7 +126,7 @@ func (c *call) send(ctx context.Context, params mcp.Object) (*mcp.Message, error
 	if c.list != mcp.Tools {
 		return nil, c.notFound()
 	}
-	result, err := c.options.Builtin(ctx, c.from, server, c.name, params.Get("arguments"))
+	result, err := c.options.Builtin(context.WithValue(ctx, flowCallKey{}, c), c.from, server, c.name, params.Get("arguments"))
 	return mcp.Reply(nil, result), err
 }
 
