@@ -2,7 +2,9 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"patchbay/internal/config"
 )
@@ -64,7 +66,9 @@ func (a *Admin) publish(current, next *config.Snapshot, change *config.Change) {
 
 // HoldLogin implements [oauth.Vault].
 func (a *Admin) HoldLogin(serverID string) (release func(), err error) {
-	if release, err = a.Store.Hold(context.Background(), "login "+serverID); err != nil {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), time.Minute, errors.New("another replica is still renewing it"))
+	defer cancel()
+	if release, err = a.Store.Hold(ctx, "login "+serverID); err != nil {
 		return nil, err
 	}
 	if err := a.Follow(context.Background()); err != nil {

@@ -21,7 +21,7 @@ const (
 	mostEarly = 5 * time.Minute
 	// retryPause spares an authorization server that has just failed.
 	retryPause = 2 * time.Second
-	// A replica tries to save new tokens this often, and for this long.
+	// A replica tries to save new tokens this often. A call, or a replica that is stopping, waits this long for that.
 	saveRetry, savePatience = 250 * time.Millisecond, 30 * time.Second
 )
 
@@ -59,6 +59,7 @@ type watch struct {
 type renewal struct {
 	from     *config.Login
 	done     chan struct{}
+	overdue  chan struct{} // is closed when a replica has long been trying to save next
 	err      error
 	failedAt time.Time
 	next     *config.Login // if it could not be saved it is tried again, since the old refresh token may be spent
@@ -241,6 +242,8 @@ func (k *Keeper) current(ctx context.Context, server, refused *config.Server) (*
 		r := k.renew(saved)
 		select {
 		case <-r.done:
+		case <-r.overdue:
+			return nil, errors.New("it has no current token, since the new one cannot be saved yet")
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
@@ -254,7 +257,7 @@ func (k *Keeper) current(ctx context.Context, server, refused *config.Server) (*
 func (k *Keeper) renew(server *config.Server) *renewal {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	w, r := k.watch(server.ID), &renewal{from: server.Login, done: make(chan struct{})}
+	w, r := k.watch(server.ID), &renewal{from: server.Login, done: make(chan struct{}), overdue: make(chan struct{})}
 	if last := w.renewal; last != nil && last.from == server.Login {
 		select {
 		case <-last.done:
@@ -298,12 +301,19 @@ func (k *Keeper) replace(server *config.Server, r *renewal) error {
 			return err
 		}
 	}
-	// The old refresh token may be spent, so the others must not have a turn while the store is away for a moment.
+	// The old refresh token may be spent, so the others must not have a turn, however long the store is away.
+	defer time.AfterFunc(savePatience, func() { close(r.overdue) }).Stop()
 	for began := time.Now(); ; time.Sleep(saveRetry) {
-		if err = k.Vault.ReplaceLogin(server, r.from, r.next); err == nil || !k.Replicated || time.Since(began) > savePatience {
+		if err = k.Vault.ReplaceLogin(server, r.from, r.next); err == nil || !k.Replicated || k.isClosed() && time.Since(began) > savePatience {
 			return err
 		}
 	}
+}
+
+func (k *Keeper) isClosed() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.closed
 }
 
 // next returns the login that follows a server's: a fresh one, or one that says why it has ended.
