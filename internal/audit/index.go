@@ -30,7 +30,7 @@ type Index interface {
 	Pieces(ctx context.Context, chain string, from, to int64) ([]Piece, error)
 	// Expired returns, for chains in the store, places before which every entry began before a time.
 	Expired(ctx context.Context, before time.Time) (map[string]int64, error)
-	// Forget drops the blocks of a chain that end at or before a place, and sets its floor if there were any.
+	// Forget drops what the blocks of a chain cover before a place, and sets its floor if a whole one goes.
 	Forget(ctx context.Context, chain string, before int64, floor string) error
 	// Settle marks the open events of an abandoned chain as closed, and reports whether this call has.
 	Settle(ctx context.Context, chain Chain) (bool, error)

@@ -77,11 +77,11 @@ func (j *Journal) repeat(interval time.Duration, complaint string, work func(con
 	}
 }
 
-// Tidy applies the retention, and closes the events of gateways that have gone. It runs by itself each minute.
+// Tidy applies the retention, sends again what the store has lost, and closes the events of gateways that have gone. It runs by itself each minute.
 func (j *Journal) Tidy(ctx context.Context) error {
 	j.tidying.Lock()
 	defer j.tidying.Unlock()
-	err := errors.Join(j.adopt(ctx), j.pruneFiles(ctx))
+	err := errors.Join(j.resend(ctx), j.adopt(ctx), j.pruneFiles(ctx))
 	if err == nil && j.options.Retention > 0 {
 		err = j.pruneArchive(ctx)
 	}
@@ -157,16 +157,16 @@ func (j *Journal) pruneFiles(ctx context.Context) error {
 		if err := j.recordPruning(pruning{From: from}); err != nil {
 			return err
 		}
+		if err := j.options.Index.Forget(ctx, j.name, from, ""); err != nil { // first, so that no block is left without its records
+			return err
+		}
 	}
 	for _, s := range segments[:keep] {
 		if err := os.Remove(s.path); err != nil {
 			return err
 		}
 	}
-	if j.shared() {
-		return nil
-	}
-	return j.options.Index.Forget(ctx, j.name, from, "")
+	return nil
 }
 
 // recordPruning has a removal on record, and on disk, before it is made.
@@ -175,8 +175,10 @@ func (j *Journal) recordPruning(p pruning) error {
 	if err == nil {
 		err = j.Record(&Intent{Event: eventPrune, Arguments: arguments}, Result{Outcome: OK})
 	}
-	if err == nil {
-		err = j.Sync()
+	if err != nil {
+		return err
 	}
-	return err
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	return j.sync(true) // the growing block may begin in what is removed
 }

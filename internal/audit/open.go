@@ -159,7 +159,11 @@ func (j *Journal) Close() error {
 	if j.life.Err() == nil {
 		j.stop()
 		j.upkeep.Wait()
-		if err := j.keepUp(); err != nil {
+		err := j.keepUp()
+		if err == nil {
+			err = j.resend(context.Background())
+		}
+		if err != nil {
 			j.options.Log.Error("the store lacks the latest audit records until this gateway runs again", "error", err)
 		}
 	}

@@ -1,6 +1,7 @@
 package audit_test
 
 import (
+	"bytes"
 	"fmt"
 	"log/slog"
 	"os"
@@ -94,6 +95,19 @@ func TestABacklogAndLostCommitsAreSentAgain(t *testing.T) {
 	})
 }
 
+func TestAnIdleReplicaSendsLostCommitsAgain(t *testing.T) {
+	onReplicas(t, func(a, b *rig, database string) {
+		check(a.Record(call("last"), ok))
+		check(a.Sync())
+		for _, occasion := range []func() error{func() error { return a.Tidy(t.Context()) }, a.Close} {
+			check(postgres.Exec(database, `TRUNCATE audit_chains, audit_blocks, audit_data, audit_postings`))
+			check(occasion())
+			b.wantOutcomes("last ok")
+			b.wantSound()
+		}
+	})
+}
+
 func TestOpenEventsOfAGatewayThatHasGoneAreClosedOnce(t *testing.T) {
 	onReplicas(t, func(a, b *rig, database string) {
 		must(a.Begin(call("running")))
@@ -110,6 +124,23 @@ func TestOpenEventsOfAGatewayThatHasGoneAreClosedOnce(t *testing.T) {
 		a.wantOutcomes("answered ok", "running unknown")
 		a.wantSound()
 	})
+}
+
+func TestABackupAfterRetentionVerifies(t *testing.T) {
+	for _, each := range []int{3, 17} { // the block that spans two files is still growing, or is in the index
+		r := openRig(t, audit.Options{SegmentSize: 1})
+		r.record(each)
+		r.restart(func() { r.options.SegmentSize = 0 })
+		r.record(each)
+		r.expire(r.files()[0])
+		var backup bytes.Buffer
+		check(r.options.Index.(*store.Store).Backup(t.Context(), &backup, r.Journal))
+		location := filepath.Join(t.TempDir(), "db")
+		check(must(store.CheckBackup(bytes.NewReader(backup.Bytes()), must(masterKey(false)))).Restore(t.Context(), location))
+		restored := replica(t, location, "", t.TempDir())
+		restored.wantSound()
+		restored.wantOutcomes(append(slices.Repeat([]string{"t ok"}, each), " ok")...)
+	}
 }
 
 func TestACopiedDataFolderCannotForkAChain(t *testing.T) {

@@ -22,7 +22,7 @@ func (j *Journal) Sync() error {
 	asked := time.Now()
 	j.syncing.Lock()
 	defer j.syncing.Unlock()
-	if j.tried.Before(asked) {
+	if !j.tried.After(asked) { // a coarse clock gives both the same time
 		j.tried, j.syncFailure = time.Now(), j.sync(j.shared())
 	}
 	return j.syncFailure
@@ -126,6 +126,25 @@ func (j *Journal) withData(blocks []*Block) (filled []*Block, _ error) {
 		filled = append(filled, b)
 	}
 	return filled, err
+}
+
+// resend gives the store what a failover has lost of this chain, which would else wait for the next record.
+func (j *Journal) resend(ctx context.Context) error {
+	if !j.shared() {
+		return nil
+	}
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, syncPatience)
+	defer cancel()
+	chains, err := j.options.Index.Chains(ctx)
+	if err != nil || slices.ContainsFunc(chains, func(c Chain) bool { return c.Name == j.name && c.End >= j.saved.End }) {
+		return err
+	}
+	if err := j.realign(); err != nil {
+		return err
+	}
+	return j.sync(true)
 }
 
 // realign takes up the index where the store has it: its answer to a commit may have been lost, or its latest commits.

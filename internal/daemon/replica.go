@@ -47,7 +47,7 @@ func (r *replica) CatchUp() error {
 	asked := time.Now()
 	r.catching.Lock()
 	defer r.catching.Unlock()
-	if !r.tried.Before(asked) {
+	if r.tried.After(asked) {
 		return r.failure
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), followPatience)

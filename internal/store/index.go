@@ -130,9 +130,13 @@ func (s *Store) Forget(ctx context.Context, chain string, before int64, floor st
 		const old = `SELECT block FROM audit_blocks WHERE chain = $1 AND place < $2 AND place + block - start <= $2`
 		w.take(turnToIndex)
 		w.exec(`UPDATE audit_chains SET floor = $3 WHERE name = $1 AND EXISTS (`+old+`)`, chain, before, floor) // another replica may have gone further
-		for _, table := range []string{"audit_postings", "audit_data", "audit_blocks"} {
+		// By kind, since postings have no index by block, and the others wait for the turn.
+		w.exec(`DELETE FROM audit_postings WHERE kind IN (SELECT id FROM audit_kinds) AND block <= (SELECT MAX(block) FROM (`+old+`) b) AND block + 0 IN (`+old+`)`, chain, before)
+		for _, table := range []string{"audit_data", "audit_blocks"} {
 			w.exec(`DELETE FROM `+table+` WHERE block IN (`+old+`)`, chain, before)
 		}
+		// A block that begins in a file that is removed keeps the rest, which is what a backup will find.
+		w.exec(`UPDATE audit_blocks SET start = start + $2 - place, place = $2 WHERE chain = $1 AND place < $2`, chain, before)
 		w.exec(`DELETE FROM audit_kinds WHERE NOT EXISTS (SELECT 1 FROM audit_postings WHERE kind = id)`)
 	})
 }
