@@ -66,6 +66,10 @@ func TestAReplicaIsRefusedWhatItCannotServe(t *testing.T) {
 			t.Errorf("the password is in: %s", said)
 		}
 	}
+	if said := harness.Replica(t, "postgres://127.0.0.1:1/hunter2@127.0.0.1:1/db", p.key).Fails("percent-encoded", serve...); strings.Contains(said, "hunter2") {
+		t.Errorf("the rest of a password that begins like a port is in: %s", said)
+	}
+	harness.Replica(t, p.database+"&default_transaction_read_only=on", p.key).Fails("read only connection", serve...)
 	p.a.Stop(syscall.SIGTERM)
 	p.a.Env = slices.DeleteFunc(p.a.Env, func(pair string) bool { return strings.HasPrefix(pair, "PATCHBAY_DATABASE=") })
 	p.a.Fails("is that of a replica on PostgreSQL", serve...)

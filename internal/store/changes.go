@@ -35,7 +35,7 @@ func (s *Store) Latest(ctx context.Context) (id string, _ error) {
 
 // Changing runs work while no other replica changes the configuration.
 func (s *Store) Changing(ctx context.Context, work func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, longPatience)
+	ctx, cancel := s.bound(ctx)
 	defer cancel()
 	return s.inTurn(ctx, turnToChange, work)
 }
@@ -51,7 +51,6 @@ func (s *Store) logChange(w *writer, key secret.Key, change *config.Change) *rev
 	encoded, err := json.Marshal(&logged, changeCodec())
 	w.fail(err)
 	var follows bool
-	w.neverLinger()
 	w.each(`INSERT INTO changes (revision, id, saved, sealed) SELECT $1, $2, {now}, $3
 		WHERE $4 = COALESCE((SELECT id FROM changes ORDER BY revision DESC LIMIT 1), '') ON CONFLICT DO NOTHING RETURNING TRUE`,
 		[]any{next.number, next.id, key.Seal(secret.New(string(encoded)), "change", next.id), last.id}, []any{&follows}, nil)
@@ -70,6 +69,8 @@ func (s *Store) Follow(ctx context.Context) (changes []*config.Change, _ error) 
 		return nil, nil
 	}
 	defer s.withValuesKey()()
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
 	last := *s.revision.Load()
 	anchored, readable := last.number == 0, true
 	var row revision

@@ -53,8 +53,8 @@ next:
 	return Keys{}, ErrWrongKey
 }
 
+// putKeys fails where the store has keys, as when a replica has lost its turn to make them.
 func (w *writer) putKeys(keys Keys) {
-	w.exec(`DELETE FROM keys`)
 	for purpose, key := range keys.byPurpose() {
 		w.exec(`INSERT INTO keys (purpose, sealed) VALUES ($1, $2)`, purpose, keys.Master.Seal(key.Encode(), "key", purpose))
 	}
@@ -88,7 +88,7 @@ func (s *Store) Rotate(ctx context.Context, master secret.Key) (resealed bool, _
 	next.Master = master
 	var saved *revision
 	err := s.inTurn(ctx, turnToMigrate, func() error { // so that no replica starts meanwhile
-		return s.write(ctx, func(w *writer) {
+		return s.writeAtLength(ctx, func(w *writer) {
 			w.each(`SELECT COUNT(*) = 0 FROM replicas WHERE id <> $1 AND `+isSeen, []any{s.replica}, []any{&resealed}, nil)
 			if resealed {
 				next.values = secret.NewKey()
@@ -96,6 +96,7 @@ func (s *Store) Rotate(ctx context.Context, master secret.Key) (resealed bool, _
 				w.exec(`UPDATE changes SET sealed = $1`, []byte{})
 				saved = s.logChange(w, next.values, new(config.Change)) // a replica that was only cut off cannot open it, and so stops
 			}
+			w.exec(`DELETE FROM keys`)
 			w.putKeys(next)
 		})
 	})

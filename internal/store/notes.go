@@ -29,7 +29,6 @@ func (s *Store) post(ctx context.Context, kind, id string, text []byte, life tim
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	err := s.write(ctx, func(w *writer) {
-		w.neverLinger()
 		w.exec(`DELETE FROM notes WHERE kind = $2 AND id = $3 AND `+replaceable, s.replica, kind, id)
 		w.each(`INSERT INTO notes (kind, id, replica, expires, sealed) VALUES ($1, $2, $3, CASE WHEN $4 THEN {now} + $5 ELSE 0 END, $6) ON CONFLICT DO NOTHING RETURNING TRUE`,
 			[]any{kind, id, s.replica, life > 0, life.Microseconds(), s.Keys.values.Seal(secret.New(string(text)), "note", kind, id)}, []any{&posted}, nil)

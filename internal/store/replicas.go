@@ -9,8 +9,9 @@ import (
 
 const (
 	seenQuery = `INSERT INTO replicas (id, seen) VALUES ($1, {now}) ON CONFLICT (id) DO UPDATE SET seen = excluded.seen`
-	// isSeen holds of a replica that has shown itself in the last ten seconds.
-	isSeen = `seen > {now} - 10000000`
+	lastSeen  = `(SELECT MAX(seen) FROM replicas)`
+	// isSeen holds of a replica that has shown itself in the last ten seconds in which any has, so that an outage of the database ends none.
+	isSeen = `(seen > {now} - 10000000 OR seen > ` + lastSeen + ` - 10000000)`
 	// isRunning holds of a row's replica if it is this one, whose id is $1, or is seen.
 	isRunning = `(replica = $1 OR replica IN (SELECT id FROM replicas WHERE ` + isSeen + `))`
 	// isOld holds of a time ten minutes ago or more.
@@ -19,8 +20,11 @@ const (
 
 // Beat shows the other replicas that this one runs. It must be called about every second.
 func (s *Store) Beat(ctx context.Context) error {
+	_ = s.evictStalled(ctx) // a database may not allow it
 	return s.write(ctx, func(w *writer) {
 		w.mayBeLost()
+		// The first to be back after an outage gives the others time to follow.
+		w.exec(`UPDATE replicas SET seen = {now} WHERE ` + isSeen + ` AND ` + lastSeen + ` < {now} - 5000000`)
 		w.exec(seenQuery, s.replica)
 	})
 }
@@ -46,7 +50,6 @@ func (s *Store) UpdateRates(ctx context.Context, agentID string, update func(now
 	return s.write(ctx, func(w *writer) {
 		var state string
 		var now int64
-		w.neverLinger()
 		w.mayBeLost()
 		w.each(`INSERT INTO rates (agent_id, state) VALUES ($1, '{}') ON CONFLICT (agent_id) DO UPDATE SET agent_id = excluded.agent_id RETURNING state, {now}`,
 			[]any{agentID}, []any{&state, &now}, nil)

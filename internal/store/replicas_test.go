@@ -132,7 +132,14 @@ func TestAHoldIsOneReplicasUntilThatIsNoLongerSeen(t *testing.T) {
 		}
 		racing.Wait()
 		must(a.Hold(t.Context(), "x"))
-		check(pg.Exec(location, `UPDATE replicas SET seen = seen - 11000000`))
+		check(pg.Exec(location, `UPDATE replicas SET seen = seen - 60000000`)) // the database was away
+		for range 2 {
+			if must(b.Post(t.Context(), "hold", "x", nil, 0)) {
+				t.Error("it was let go before its replica had time to come back")
+			}
+			check(b.Beat(t.Context()))
+		}
+		check(pg.Exec(location, `UPDATE replicas SET seen = seen - 11000000 WHERE id = '`+a.replica+`'`))
 		must(b.Hold(t.Context(), "x"))
 	})
 }
@@ -190,7 +197,7 @@ func TestRotationLeavesRunningReplicasWorkingAndStopsAbsentOnes(t *testing.T) {
 		seen, _ = follow(t, b, seen)
 		wantLoaded(t, a, seen)
 
-		check(pg.Exec(location, `UPDATE replicas SET seen = 0`))
+		check(pg.Exec(location, `UPDATE replicas SET seen = 0 WHERE id = '`+b.replica+`'`))
 		must(a.Rotate(t.Context(), secret.NewKey()))
 		if _, err := b.Follow(t.Context()); err == nil || !strings.Contains(err.Error(), "keys have changed") {
 			t.Errorf("Follow: %v", err)

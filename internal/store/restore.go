@@ -118,7 +118,10 @@ func (b *CheckedBackup) Restore(ctx context.Context, location string) (err error
 		if err := s.migrate(ctx, b.version); err != nil {
 			return err
 		}
-		return s.write(ctx, func(w *writer) {
+		return s.writeAtLength(ctx, func(w *writer) {
+			if w.shared { // the file may be slow to read, and no replica waits
+				w.exec(`SET LOCAL idle_in_transaction_session_timeout = 0`)
+			}
 			_, err := b.read(w.insert)
 			w.fail(err)
 			w.exec(`UPDATE audit_chains SET shift = -1, replica = ''`) // all their records are in the store now

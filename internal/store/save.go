@@ -16,11 +16,6 @@ var verbatim = json.JoinOptions(jsontext.PreserveRawStrings(true), jsontext.Allo
 // Save applies a change whole, or not at all.
 func (s *Store) Save(ctx context.Context, change *config.Change) error {
 	defer s.withValuesKey()()
-	if s.shared {
-		var cancel func()
-		ctx, cancel = context.WithTimeout(ctx, longPatience)
-		defer cancel()
-	}
 	var saved *revision
 	err := s.write(ctx, func(w *writer) {
 		saved = s.logChange(w, s.Keys.values, change)

@@ -20,6 +20,14 @@ type engine struct {
 
 func (e engine) expand(query string) string { return strings.ReplaceAll(query, "{now}", e.now) }
 
+// bound keeps a connection that has gone silent from holding up its caller, and their locks, for as long as TCP would.
+func (e engine) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if !e.shared {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, longPatience)
+}
+
 // A reader runs queries, on the database or in one transaction.
 type reader struct {
 	engine
@@ -30,6 +38,8 @@ type reader struct {
 
 // each runs a query, and calls row, if there is one, after scanning each row into fields.
 func (r reader) each(ctx context.Context, query string, args, fields []any, row func() error) error {
+	ctx, cancel := r.bound(ctx)
+	defer cancel()
 	rows, err := r.source.QueryContext(ctx, r.expand(query), args...)
 	if err != nil {
 		return err
@@ -78,17 +88,29 @@ type writer struct {
 }
 
 func (s *Store) write(ctx context.Context, statements func(*writer)) error {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	return s.writeAtLength(ctx, statements)
+}
+
+// writeAtLength is write for what takes as long as the store is large.
+func (s *Store) writeAtLength(ctx context.Context, statements func(*writer)) error {
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	tx, err := conn.BeginTx(ctx, nil)
+	options := new(sql.TxOptions)
+	if s.shared { // whatever the database's default, a statement must see what the last holder of a lock wrote
+		options.Isolation = sql.LevelReadCommitted
+	}
+	tx, err := conn.BeginTx(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // the first error is the cause
 	w := &writer{engine: s.engine, ctx: ctx, conn: conn, tx: tx, statements: map[string]*sql.Stmt{}}
+	w.neverLinger()
 	statements(w)
 	if w.send(); w.err != nil {
 		return w.err
