@@ -51,7 +51,7 @@ func TestABackupUnderLoadGoesToPostgreSQLAndBack(t *testing.T) {
 	together(busy, busy, busy, func() {
 		defer done.Store(true)
 		harness.Eventually(t, "there is load", func() bool { return answered.Load() > 500 })
-		before, heads = answered.Load(), harness.TempFile(t, g.Run("audit", "checkpoint"))
+		before, heads = answered.Load(), harness.TempFile(t, strings.Repeat(g.Run("audit", "checkpoint"), 3))
 		harness.Contains(t, g.Run("backup", file), "does not hold the master key")
 	})
 	packed, err := gzip.NewReader(strings.NewReader(harness.Read(t, file)))

@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -37,13 +39,14 @@ type checkpoint struct {
 	Heads []audit.Mark `json:"heads"`
 }
 
-// readCheckpoints returns the heads in a file of any number of checkpoints.
+// readCheckpoints returns the distinct heads in a file of any number of checkpoints.
 func readCheckpoints(path string) (marks []audit.Mark, _ error) {
-	const limit = 16 << 20
+	const limit = 256 << 20
 	text, err := readFile(path, limit)
 	if err != nil {
 		return nil, err
 	}
+	seen := map[audit.Mark]bool{} // each line repeats the heads of the replicas that have gone
 	for in := jsontext.NewDecoder(strings.NewReader(text)); ; {
 		var c checkpoint
 		err := json.UnmarshalDecode(in, &c, json.RejectUnknownMembers(true))
@@ -54,13 +57,14 @@ func readCheckpoints(path string) (marks []audit.Mark, _ error) {
 		}
 		for _, mark := range c.Heads {
 			if mark.Chain == "" || mark.Seq < 1 || len(mark.MAC) != len(audit.MAC{}) {
-				err = errors.New("a head is incomplete")
+				err = cmp.Or(err, errors.New("a head needs a chain, a seq above 0, and a mac of 32 characters"))
+			} else if mark.Time = (time.Time{}); !seen[mark] {
+				seen[mark], marks = true, append(marks, mark)
 			}
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s is not what `patchbay audit checkpoint` prints, near line %d: %w", path, 1+strings.Count(text[:in.InputOffset()], "\n"), err)
 		}
-		marks = append(marks, c.Heads...)
 	}
 }
 
