@@ -56,7 +56,7 @@ func (j *Journal) archive(ctx context.Context, chain string) source {
 
 // bytes returns a stretch of a chain.
 func (read source) bytes(from, to int64) ([]byte, error) {
-	data := make([]byte, 0, min(to-from, 2*blockSize))
+	data := make([]byte, 0, min(to-from, 2*BlockSize))
 	for l, err := range read(from, to) {
 		if err != nil {
 			return nil, err

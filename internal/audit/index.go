@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// blockSize is how much of the journal one row of the index covers. A row for each record would
+// BlockSize is how much of the journal one row of the index covers. A row for each record would
 // cost more than the call that it records, and a block is read in about a millisecond.
-const blockSize = 128 << 10
+const BlockSize = 128 << 10
 
 // An Index finds the blocks of the journal that hold matching entries. The store provides it.
 //
@@ -132,7 +132,7 @@ func (s *summary) add(t *Ticket, outcome string, end int64) {
 	}
 	kind.Outcome = outcome
 	b.Kinds[kind], b.End, b.oldestIntent = struct{}{}, end, min(b.oldestIntent, t.at)
-	if b.End-b.Start >= blockSize {
+	if b.End-b.Start >= BlockSize {
 		s.cut(end)
 	}
 }

@@ -101,7 +101,7 @@ func (j *Journal) recover(checkpoint Checkpoint) (unfinished []*Ticket, err erro
 func (j *Journal) replay(segments []segment, checkpoint Checkpoint) (unfinished []*Ticket, last Head, err error) {
 	tickets := map[int64]*Ticket{}
 	// From at least one record before the checkpoint, to see that it is still there.
-	from := min(checkpoint.Resume, max(checkpoint.End-blockSize, 0))
+	from := min(checkpoint.Resume, max(checkpoint.End-BlockSize, 0))
 	for l, err := range readLines(segments, from, math.MaxInt64) {
 		if err != nil {
 			return nil, last, err

@@ -55,6 +55,24 @@ func TestReplicasListAndVerifyEachOthersChains(t *testing.T) {
 	})
 }
 
+func TestAFilterFindsEntriesFarFromEitherEnd(t *testing.T) {
+	onReplicas(t, func(a, b *rig, _ string) {
+		for range 2 {
+			a.record(400)
+			check(a.Record(call("rare"), ok))
+		}
+		a.record(400)
+		check(a.Sync())
+		for tool, want := range map[string]int{"rare": 2, "t": 1200, "none": 0} {
+			for _, backward := range []bool{false, true} {
+				if got := len(b.entries(audit.Query{Filter: audit.Filter{Kind: audit.Kind{Tool: tool}}, Backward: backward}, -1)); got != want {
+					t.Errorf("%d of %s, want %d (backward: %v)", got, tool, want, backward)
+				}
+			}
+		}
+	})
+}
+
 func TestACheckpointFindsWhatTheStoreAloneCannot(t *testing.T) {
 	onReplicas(t, func(a, b *rig, database string) {
 		a.record(1)

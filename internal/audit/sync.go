@@ -195,7 +195,7 @@ func (j *Journal) errForked() error {
 
 // agrees reports whether the files have a head, or else end before it.
 func agrees(segments []segment, head Head) bool {
-	for l := range readLines(segments, max(head.End-blockSize, 0), head.End) {
+	for l := range readLines(segments, max(head.End-BlockSize, 0), head.End) {
 		if _, mac, _ := splitLine(l.text); l.end() >= head.End {
 			return l.end() == head.End && mac == head.MAC
 		}

@@ -63,11 +63,25 @@ func kindID(k audit.Kind) int64 {
 }
 
 // Blocks implements [audit.Index]. Its cost depends on how many kinds match, not on how many records there are.
-func (s *Store) Blocks(ctx context.Context, filter audit.Filter, from, to int64, backward bool, limit int) ([]*audit.Block, error) {
+func (s *Store) Blocks(ctx context.Context, filter audit.Filter, from, to int64, backward bool, limit int) (blocks []*audit.Block, _ error) {
 	low, high, err := s.blockRange(ctx, filter, from, to)
-	if err != nil || low > high {
-		return nil, err
+	span := high - low
+	if s.shared && filter.Kind != (audit.Kind{}) { // PostgreSQL reads every posting in the range that matches, so that begins small
+		span = int64(limit) * audit.BlockSize
 	}
+	for ; err == nil && len(blocks) == 0 && low <= high; span *= 16 {
+		if span = min(span, high-low); backward {
+			blocks, err = s.blocksBetween(ctx, filter, high-span, high, backward, limit)
+			high -= span + 1
+		} else {
+			blocks, err = s.blocksBetween(ctx, filter, low, low+span, backward, limit)
+			low += span + 1
+		}
+	}
+	return blocks, err
+}
+
+func (s *Store) blocksBetween(ctx context.Context, filter audit.Filter, low, high int64, backward bool, limit int) ([]*audit.Block, error) {
 	order := fmt.Sprintf(" ORDER BY block LIMIT %d", limit)
 	if backward {
 		order = fmt.Sprintf(" ORDER BY block DESC LIMIT %d", limit)
@@ -87,12 +101,12 @@ func (s *Store) Blocks(ctx context.Context, filter audit.Filter, from, to int64,
 		where += fmt.Sprintf(" AND block IN (SELECT block FROM audit_blocks WHERE chain = $%d AND block BETWEEN $1 AND $2)", len(args))
 	}
 	if len(conditions) > 0 {
-		where = "block IN (SELECT block FROM audit_postings WHERE kind IN (SELECT id FROM audit_kinds WHERE " +
+		where = "block BETWEEN $1 AND $2 AND block IN (SELECT block FROM audit_postings WHERE kind IN (SELECT id FROM audit_kinds WHERE " +
 			strings.Join(conditions, " AND ") + ") AND " + where + order + ")"
 	}
 	var blocks []*audit.Block
 	var b audit.Block
-	err = s.each(ctx, "SELECT chain, place, place + block - start, start - place FROM audit_blocks WHERE "+where+order, args, []any{&b.Chain, &b.Start, &b.End, &b.Shift}, func() error {
+	err := s.each(ctx, "SELECT chain, place, place + block - start, start - place FROM audit_blocks WHERE "+where+order, args, []any{&b.Chain, &b.Start, &b.End, &b.Shift}, func() error {
 		blocks = append(blocks, new(b))
 		return nil
 	})
@@ -130,8 +144,10 @@ func (s *Store) Forget(ctx context.Context, chain string, before int64, floor st
 		const old = `SELECT block FROM audit_blocks WHERE chain = $1 AND place < $2 AND place + block - start <= $2`
 		w.take(turnToIndex)
 		w.exec(`UPDATE audit_chains SET floor = $3 WHERE name = $1 AND EXISTS (`+old+`)`, chain, before, floor) // another replica may have gone further
-		// By kind, since postings have no index by block, and the others wait for the turn.
-		w.exec(`DELETE FROM audit_postings WHERE kind IN (SELECT id FROM audit_kinds) AND block <= (SELECT MAX(block) FROM (`+old+`) b) AND block + 0 IN (`+old+`)`, chain, before)
+		// Postings have no index by block. With a bound that the planner can see, it goes by kind and does not read them all.
+		var last int64
+		w.each(`SELECT COALESCE(MAX(block + 0), 0) FROM (`+old+`) b`, []any{chain, before}, []any{&last}, nil)
+		w.exec(`DELETE FROM audit_postings WHERE kind IN (SELECT id FROM audit_kinds) AND block <= $3 AND block + 0 IN (`+old+`)`, chain, before, last)
 		for _, table := range []string{"audit_data", "audit_blocks"} {
 			w.exec(`DELETE FROM `+table+` WHERE block IN (`+old+`)`, chain, before)
 		}
