@@ -68,14 +68,19 @@ func matchesSubject(pattern, subject string) bool {
 
 // namesOwner reports whether a pattern spells out a whole owner or namespace before any *. A public issuer
 // signs for anyone who asks, so repo:* is everyone, and repo:acme* is whoever registers acme-too.
+// An @ ends only GitHub's owners: elsewhere it is an address, whose owner comes after it.
 func namesOwner(pattern string) bool {
 	fixed, _, wild := strings.Cut(pattern, "*")
+	ends := ":/"
+	if strings.HasPrefix(fixed, "repo:") {
+		ends += "@"
+	}
 	if rest, ok := strings.CutPrefix(fixed, "system:serviceaccount:"); ok {
 		fixed = rest
 	} else if _, rest, labelled := strings.Cut(fixed, ":"); labelled {
 		fixed = rest
 	}
-	return !wild || strings.IndexAny(strings.TrimLeft(fixed, "/"), ":/@") > 0
+	return !wild || strings.IndexAny(strings.TrimLeft(fixed, "/"), ends) > 0
 }
 
 // Check validates a trust.

@@ -23,6 +23,7 @@ func TestPatternMustNameAnOwner(t *testing.T) {
 		"*": false, "**": false, "*:*": false, "r*": false, "repo:*": false, "repo:*/*": false, "repo:*/site:*": false, "repo:acme*": false, "repo:/*": false,
 		"*:ref:refs/heads/main": false, "system:*": false, "system:serviceaccount*": false, "system:serviceaccount:*": false,
 		"system:serviceaccount:*:runner": false, "project_path:*": false, "spiffe://*": false,
+		"ci@*": false, "ci@acme.test*": false, "user:ci@*": false, "repo:acme@*": true,
 		"repo:acme/*": true, "repo:acme@123456/*": true, "repo:acme/site:ref:refs/tags/v*": true, "repo:acme/site:pull_request": true,
 		"system:serviceaccount:ci:*": true, "project_path:acme/*": true, "spiffe://acme.test/ns/*": true, "1078691503500": true,
 	} {

@@ -44,6 +44,7 @@ type keyring struct {
 	source
 	log  *slog.Logger
 	keys atomic.Pointer[keySet]
+	down atomic.Int64 // the Unix time of the last fetch, if that has failed
 
 	mu      sync.Mutex // held while fetching
 	tried   time.Time
@@ -69,7 +70,22 @@ func (k *keyring) VerifySignature(_ context.Context, text string) ([]byte, error
 	if payload, ok := k.keys.Load().verify(signed, keysFresh); ok {
 		return payload, nil
 	}
-	failure := k.refresh()
+	// An issuer that hangs must not hold up every call.
+	if time.Since(time.Unix(k.down.Load(), 0)) < keysFresh {
+		if payload, ok := k.keys.Load().verify(signed, keysLife); ok {
+			if k.mu.TryLock() {
+				go func() {
+					defer k.mu.Unlock()
+					k.refresh()
+				}()
+			}
+			return payload, nil
+		}
+	}
+	k.mu.Lock()
+	k.refresh()
+	failure := k.failure
+	k.mu.Unlock()
 	if payload, ok := k.keys.Load().verify(signed, keysLife); ok {
 		return payload, nil
 	}
@@ -90,20 +106,20 @@ func (s *keySet) verify(signed *jose.JSONWebSignature, maxAge time.Duration) ([]
 	return nil, false
 }
 
-// refresh fetches the keys, unless that has just been tried.
-func (k *keyring) refresh() error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if time.Since(k.tried) >= fetchInterval {
-		keys, err := k.fetch(context.Background())
-		if k.tried, k.failure = time.Now(), nil; err != nil {
-			k.failure = errUnreachable // the cause may name private addresses, so it is for the log
-			k.log.Warn("cannot fetch the keys of a trusted issuer", "issuer", k.issuer, "error", err)
-		} else {
-			k.keys.Store(keys)
-		}
+// refresh fetches the keys, unless that has just been tried. The lock is held.
+func (k *keyring) refresh() {
+	if time.Since(k.tried) < fetchInterval {
+		return
 	}
-	return k.failure
+	keys, err := k.fetch(context.Background())
+	if k.tried, k.failure = time.Now(), nil; err != nil {
+		k.failure = errUnreachable // the cause may name private addresses, so it is for the log
+		k.down.Store(k.tried.Unix())
+		k.log.Warn("cannot fetch the keys of a trusted issuer", "issuer", k.issuer, "error", err)
+		return
+	}
+	k.keys.Store(keys)
+	k.down.Store(0)
 }
 
 var errUnreachable = errors.New("the issuer's keys cannot be fetched, and the gateway's log says why")

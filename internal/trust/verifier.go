@@ -24,6 +24,8 @@ import (
 const (
 	maxToken    = 16 << 10
 	maxVerified = 10_000
+	// verifiedLife bounds how long a token outlives its key. One that was forged with a stolen key may claim any expiry.
+	verifiedLife = time.Minute
 )
 
 // A Verifier finds the agent of an OIDC token. It is safe for concurrent use, and ready once it has a Log.
@@ -36,10 +38,11 @@ type Verifier struct {
 	index    *index
 }
 
-// A verified token needs no second look at its signature, and none at the trusts while the snapshot stays.
+// A verified token needs no second look at its signature for verifiedLife, and none at the trusts while the snapshot stays.
 type verified struct {
 	token   *config.Token
 	by      *keyring
+	at      time.Time
 	version uint64
 }
 
@@ -84,6 +87,9 @@ func (v *Verifier) lookup(hash string) verified {
 // Verify returns an OIDC token as a token of the one agent that trusts it. Nothing is fetched for one that no trust would admit.
 func (v *Verifier) Verify(s *config.Snapshot, text, hash string) (*config.Token, error) {
 	known := v.lookup(hash)
+	if time.Since(known.at) > verifiedLife {
+		known = verified{at: time.Now()}
+	}
 	if known.token != nil && known.version == s.Version() && known.token.State(time.Now) == config.TokenActive {
 		return known.token, nil
 	}
@@ -121,7 +127,7 @@ func (v *Verifier) Verify(s *config.Snapshot, text, hash string) (*config.Token,
 			"an admin must narrow one trust, or give each its own audience", claims.Subject, s.AgentByID(agents[0]).Name, s.AgentByID(agents[1]).Name)
 	}
 	token := &config.Token{ID: "oidc:" + s.Secrets().Text(claims.Subject), AgentID: agents[0], Hash: hash, Expires: expires, Claims: claims}
-	v.remember(verified{token, by, s.Version()})
+	v.remember(verified{token, by, known.at, s.Version()})
 	return token, nil
 }
 
