@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -90,7 +91,8 @@ func newMetrics() *metrics {
 	}
 	m.calls.limit, m.byAgent.limit, m.durations.limit = maxCounters, maxCounters, maxHistograms
 	m.calls.create = func(l labels) prometheus.Counter {
-		return calls.WithLabelValues(l.names[0], l.names[1], l.fixed[0], l.fixed[1])
+		// A server names its tools, and Prometheus panics at a label that is not UTF-8.
+		return calls.WithLabelValues(l.names[0], strings.ToValidUTF8(l.names[1], "\uFFFD"), l.fixed[0], l.fixed[1])
 	}
 	m.byAgent.create = func(l labels) prometheus.Counter { return byAgent.WithLabelValues(l.names[0], l.fixed[0]) }
 	m.durations.create = func(l labels) prometheus.Observer { return durations.WithLabelValues(l.names[0]) }

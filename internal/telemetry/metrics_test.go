@@ -13,7 +13,8 @@ import (
 
 func TestSeriesAreCappedAndNoCallIsLost(t *testing.T) {
 	m := newMetrics()
-	for i := range maxCounters + 50 {
+	m.count(Subject{"tools/call", "odd", "odd", "caf\xe9"}, Ending{Outcome: audit.OK}, time.Millisecond)
+	for i := range maxCounters + 49 {
 		name := fmt.Sprint("n", i)
 		m.count(Subject{"tools/call", name, name, name}, Ending{Outcome: audit.OK}, time.Millisecond)
 	}
@@ -23,6 +24,7 @@ func TestSeriesAreCappedAndNoCallIsLost(t *testing.T) {
 	for text, want := range map[string]int{
 		"\npatchbay_calls_total{": maxCounters + 1, "\npatchbay_agent_calls_total{": maxCounters + 1, "\npatchbay_call_duration_seconds_count{": maxHistograms + 1,
 		`server="(other)",tool="(other)"} 50` + "\n": 1, `{agent="(other)",outcome="ok"} 50` + "\n": 1, `{agent="n0",outcome="ok"} 2` + "\n": 1,
+		"tool=\"caf\uFFFD\"} 1\n": 1,
 	} {
 		if got := strings.Count(page.Body.String(), text); got != want {
 			t.Errorf("%q is there %d times, want %d", text, got, want)
