@@ -58,6 +58,8 @@ func TestAdminTokens(t *testing.T) {
 		[]string{"admin-token.add admin:token", "admin-token.add admin:deploy", "agent.add admin:deploy", "server.add admin:deploy"})
 	harness.Equal(t, "the refusals", slices.Compact(harness.Summaries(g.Audit("--event", "admin.authenticate"), "actor", "detail")),
 		[]string{"admin:brief the admin token is expired", "admin:deploy the admin token is revoked"})
+	remote(g, g.URL, "PATCHBAY_ADMIN_TOKEN=a-guess").Fails("send an admin token", "agent", "list")
+	harness.Equal(t, "a guess", g.Audit("--event", "admin.authenticate", "--limit", "1")[0].Get("detail").Str, "the admin token is not known")
 	g.Sweep(token, firstToken)
 }
 

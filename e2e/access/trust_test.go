@@ -38,6 +38,8 @@ type issuer struct {
 	key     atomic.Pointer[jose.JSONWebKey]
 	fetches atomic.Int64
 	refusal atomic.Int64 // the status of every answer, unless 0
+
+	beforeKeys atomic.Pointer[func()]
 }
 
 func newKey() *jose.JSONWebKey {
@@ -51,6 +53,9 @@ func newIssuer(t *testing.T) *issuer {
 		if status := i.refusal.Load(); status != 0 {
 			w.WriteHeader(int(status))
 		} else if r.URL.Path == "/openid/v1/jwks" {
+			if do := i.beforeKeys.Load(); do != nil {
+				(*do)()
+			}
 			_ = json.NewEncoder(w).Encode(map[string]any{"keys": []any{map[string]string{"kty": "future"}, i.key.Load().Public()}})
 		} else if i.fetches.Add(1); r.URL.Path == "/.well-known/openid-configuration" {
 			_ = json.NewEncoder(w).Encode(map[string]string{"issuer": i.URL, "jwks_uri": i.URL + "/openid/v1/jwks"})

@@ -158,6 +158,9 @@ func (a *Admin) alone(ctx context.Context, work func() error) error {
 		}
 		defer func() { a.published.Store(a.Store.Revision()) }()
 		began = true
+		if err := a.Confirm(ctx); err != nil { // a save may first wait for a server, an issuer or a person
+			return err
+		}
 		return work()
 	})
 	if err != nil && !began {

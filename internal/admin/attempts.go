@@ -26,6 +26,7 @@ const (
 // An attempt is one OAuth flow: a sign-in, or one that is stepped through.
 type attempt struct {
 	id, actor string
+	admin     Identity // who has begun it
 	server    *config.Server
 	flow      *oauth.Flow
 	stepped   bool
@@ -72,7 +73,7 @@ func (a *Admin) begin(ctx context.Context, server *config.Server, stepped bool) 
 	// The last try may have stuck at the authorization server because that has forgotten the client.
 	setup.FreshClient = slices.ContainsFunc(a.attempts.list(), func(t *attempt) bool { return t.server.ID == server.ID && t.flow.Login() == nil })
 	t := &attempt{
-		id: config.NewID("oa"), actor: Actor(ctx), server: server, flow: oauth.NewFlow(setup), stepped: stepped,
+		id: config.NewID("oa"), actor: Actor(ctx), admin: IdentityOf(ctx), server: server, flow: oauth.NewFlow(setup), stepped: stepped,
 		expires: time.Now().Add(AttemptLife), finished: make(chan struct{}),
 	}
 	a.attempts.mu.Lock()

@@ -62,6 +62,9 @@ func (a *Admin) Authenticate(text string) (Identity, error) {
 	case strings.HasPrefix(text, config.TokenPrefix):
 		return Identity{}, errors.New("an agent's token administers nothing")
 	case token == nil:
+		if text != "" {
+			a.Gateway.RecordRefusal(audit.Intent{Event: "admin.authenticate"}, "the admin token is not known")
+		}
 		return Identity{}, errors.New("send an admin token as `Authorization: Bearer TOKEN`: one from `patchbay admin-token add`, " +
 			"or the PATCHBAY_ADMIN_TOKEN that the gateway was started with")
 	case token.State(time.Now) != config.TokenActive:
@@ -91,6 +94,15 @@ func (a *Admin) Holder(tokenID string) (Identity, bool) {
 func (a *Admin) Holds(who Identity) bool {
 	_, holds := a.Holder(who.TokenID)
 	return holds
+}
+
+// Confirm refuses a request whose admin's token has ended since it was authenticated. Its sender
+// decides when its body arrives, and so could keep one open across a revocation.
+func (a *Admin) Confirm(ctx context.Context) error {
+	if !a.Holds(IdentityOf(ctx)) {
+		return config.Refusal(config.FaultForbidden, "the admin token has ended meanwhile, so nothing was done")
+	}
+	return nil
 }
 
 // As returns the context of an admin's request, which ends when their token does. The caller must release it.

@@ -59,7 +59,7 @@ func (a *Admin) StartLogin(ctx context.Context, ref Ref) (Attempt, error) {
 // finish runs a sign-in to its end, and saves what it has got.
 func (a *Admin) finish(ctx context.Context, t *attempt) {
 	defer close(t.finished)
-	ctx = WithActor(context.WithoutCancel(ctx), t.actor) // a code works once, whoever is still waiting
+	ctx = WithActor(context.WithValue(context.WithoutCancel(ctx), identityKey{}, t.admin), t.actor) // a code works once, whoever is still waiting
 	if t.err = t.flow.Run(ctx); t.err != nil {
 		a.recordFailure(ctx, eventLogin, t.server, t.err.Error())
 		return

@@ -72,7 +72,9 @@ func (api *API) post(w http.ResponseWriter, r *http.Request, set connector.Set) 
 		return err
 	}
 	defer release()
-	if isFlow {
+	if api.outlasted(w, set.Token) {
+		return nil
+	} else if isFlow {
 		run, err := api.admin.RunFlowAs(r.Context(), set, name, body, r.Header.Get("Idempotency-Key"))
 		if err == nil {
 			w.Header().Set("Content-Type", "application/json")

@@ -165,6 +165,9 @@ func route[In, Out any](r router, op huma.Operation, handle func(context.Context
 
 func register[In, Out any](r router, op huma.Operation, handle func(context.Context, *In) (*Out, error)) {
 	huma.Register(r.huma, op, func(ctx context.Context, in *In) (*Out, error) {
+		if err := r.admin.Confirm(ctx); err != nil {
+			return nil, r.problem(err)
+		}
 		out, err := handle(ctx, in)
 		if err != nil {
 			return nil, r.problem(err)

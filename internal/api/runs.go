@@ -48,8 +48,7 @@ func (api *API) AgentHandler() http.Handler {
 		token, err := g.Authenticate(Bearer(r))
 		switch route := r.Method + " " + r.URL.Path; {
 		case err != nil:
-			w.Header().Set("WWW-Authenticate", `Bearer realm="patchbay"`)
-			writeProblem(w, newProblem(http.StatusUnauthorized, err.Error()+"; an admin makes one with `patchbay token add AGENT`"))
+			refuseToken(w, err)
 		case route == "POST "+AgentPrefix+"/runs":
 			api.runAsAgent(w, r, token)
 		case route == "DELETE "+AgentPrefix+"/runs/current":
@@ -63,10 +62,26 @@ func (api *API) AgentHandler() http.Handler {
 	})
 }
 
+func refuseToken(w http.ResponseWriter, err error) {
+	w.Header().Set("WWW-Authenticate", `Bearer realm="patchbay"`)
+	writeProblem(w, newProblem(http.StatusUnauthorized, err.Error()+"; an admin makes one with `patchbay token add AGENT`"))
+}
+
+// outlasted refuses a request whose token has ended while its body arrived, and reports whether it has.
+func (api *API) outlasted(w http.ResponseWriter, token *config.Token) bool {
+	ended := !api.admin.Gateway.Active(token)
+	if ended {
+		refuseToken(w, gateway.ErrTokenEnded)
+	}
+	return ended
+}
+
 func (api *API) runAsAgent(w http.ResponseWriter, r *http.Request, token *config.Token) {
 	var request RunRequest
 	body, err := io.ReadAll(io.LimitReader(r.Body, 2*config.MaxValueSize))
-	if err == nil {
+	if api.outlasted(w, token) {
+		return
+	} else if err == nil {
 		err = strictJSON.Unmarshal(body, &request)
 	}
 	g := api.admin.Gateway

@@ -213,7 +213,10 @@ func (c *Console) action(do func(*visit) (outcome, error)) http.HandlerFunc {
 			answer(w, http.StatusBadRequest, outcome{Error: "The form cannot be read, or is past the limit of 4 MiB."})
 			return
 		}
-		result, err := do(&visit{c.admin, r.Context(), r, r.PostForm})
+		result, err := outcome{}, c.admin.Confirm(r.Context())
+		if err == nil {
+			result, err = do(&visit{c.admin, r.Context(), r, r.PostForm})
+		}
 		if err == nil && result.part != nil {
 			var html bytes.Buffer
 			err = result.part.Render(r.Context(), &html)

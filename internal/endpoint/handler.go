@@ -74,8 +74,7 @@ func (h *Handler) Close() {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	token, err := h.authenticate(r)
 	if err != nil {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="patchbay"`)
-		refuse(w, http.StatusUnauthorized, "Unauthorized: %v. An admin makes one with `patchbay token add AGENT`.", err)
+		unauthorized(w, err)
 		return
 	}
 	at := access{h, token, strings.Trim(strings.TrimPrefix(r.URL.Path, Path), "/")}
@@ -116,6 +115,11 @@ func header(r *http.Request, name string) string {
 
 func refuse(w http.ResponseWriter, status int, format string, args ...any) {
 	writeJSON(w, status, mcp.Errorf(mcp.CodeInvalidRequest, format, args...).Reply(nil))
+}
+
+func unauthorized(w http.ResponseWriter, err error) {
+	w.Header().Set("WWW-Authenticate", `Bearer realm="patchbay"`)
+	refuse(w, http.StatusUnauthorized, "Unauthorized: %v. An admin makes one with `patchbay token add AGENT`.", err)
 }
 
 func methodNotAllowed(w http.ResponseWriter) {

@@ -72,6 +72,8 @@ func (c *call) await(ctx context.Context, rule *config.Rule) *denial {
 
 const tokenRevoked = "the token that made the call no longer works"
 
+var errRevoked = mcp.Errorf(mcp.CodeInvalidRequest, "The call did not run: %s.", tokenRevoked)
+
 func (c *call) revoked() bool { return c.from.Token != nil && !c.Active(c.from.Token) }
 
 func (c *call) wait(ctx context.Context, ticket *approval.Ticket, timeout time.Duration) approval.Decision {

@@ -194,6 +194,9 @@ func (c *call) admit(catalog *config.Catalog) (*config.Item, error) {
 		if offer, _ = view.Offer(offer.Server.Key); c.paused(now, view) {
 			c.refused.Store(new(config.Paused))
 			return nil, errPaused
+		} else if c.revoked() {
+			c.refused.Store(new(config.Verdict(tokenRevoked)))
+			return nil, errRevoked
 		}
 	}
 	tool, verdict := (*config.Item)(nil), config.NotGranted

@@ -97,7 +97,8 @@ func (g *Gateway) Follow(ctx context.Context) error {
 		}
 	}
 	for id, own := range posted {
-		if own || g.Run(id) != nil {
+		// One whose starting token has expired may have been announced elsewhere with a new one.
+		if run := g.Run(id); own || run != nil && g.Active(run.Token) {
 			continue
 		}
 		text, err := g.options.Replicas.Read(ctx, runNote, id)
@@ -115,6 +116,9 @@ func (g *Gateway) mirror(shared *sharedRun) {
 	run := &Run{Token: config.RunToken(shared.AgentID, string(shared.Hash), time.Now()), project: shared.Project, adminToken: shared.AdminToken, mirrored: true}
 	if run.parent = shared.Parent; run.parent != nil {
 		run.parent.Hash = string(shared.ParentHash)
+	}
+	if earlier := g.Run(run.Token.ID); earlier != nil && run.parent != nil && !g.Active(earlier.Token) && g.Active(run.parent) {
+		g.removeRun(earlier)
 	}
 	g.runs.mu.Lock()
 	defer g.runs.mu.Unlock()

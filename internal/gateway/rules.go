@@ -152,6 +152,8 @@ func (c *call) clear(ctx context.Context, decide decider) (mcp.Object, *denial) 
 			return nil, &denial{reason: string(Stale), answer: errStale}
 		case denied != nil:
 			return nil, denied
+		case c.revoked(): // the earlier calls of a batch may have taken long
+			return nil, &denial{reason: tokenRevoked, answer: errRevoked}
 		case earlier != nil && earlier.ID != c.offer.Server.ID:
 			return nil, c.unapproved("another server has taken the place of the one that it was approved for").denial()
 		}

@@ -12,6 +12,9 @@ import (
 // trustedRunLife is how long a run may go on that was begun with an OIDC token, since a job outlasts its token.
 const trustedRunLife = 12 * time.Hour
 
+// ErrTokenEnded is why a request is refused whose token has stopped working since it was authenticated.
+var ErrTokenEnded = errors.New("the token has ended meanwhile")
+
 // Trusts returns what verifies OIDC tokens.
 func (g *Gateway) Trusts() *trust.Verifier { return g.options.Trusts }
 
@@ -29,13 +32,14 @@ func forRun(token *config.Token) *config.Token {
 func (g *Gateway) Authenticate(text string) (*config.Token, error) {
 	snapshot, hash := g.Snapshot(), config.HashToken(text)
 	token := snapshot.Token(hash)
-	if token == nil && config.IsToken(text) && g.Run(config.RunID(hash)) == nil && g.caughtUp() {
-		snapshot = g.Snapshot()
-		token = snapshot.Token(hash)
-	}
-	if token == nil {
-		if run := g.Run(config.RunID(hash)); run != nil && run.Token.Hash == hash && g.Active(run.Token) {
-			return run.Token, nil
+	if token == nil && config.IsToken(text) {
+		ofRun := g.runToken(hash)
+		if ofRun == nil && g.caughtUp() {
+			snapshot = g.Snapshot()
+			token, ofRun = snapshot.Token(hash), g.runToken(hash)
+		}
+		if ofRun != nil {
+			return ofRun, nil
 		}
 	}
 	intent, problem := audit.Intent{Event: "agent.authenticate"}, "the token is not known, or its run has ended"
@@ -58,6 +62,14 @@ func (g *Gateway) Authenticate(text string) (*config.Token, error) {
 	}
 	g.RecordRefusal(intent, problem)
 	return nil, errors.New(problem)
+}
+
+// runToken returns the token with that hash of a run that may go on, or nil.
+func (g *Gateway) runToken(hash string) *config.Token {
+	if run := g.Run(config.RunID(hash)); run != nil && run.Token.Hash == hash && g.Active(run.Token) {
+		return run.Token
+	}
+	return nil
 }
 
 // RecordRefusal puts a refused token on record: at most once a second for each event and actor, or anyone who
