@@ -28,6 +28,9 @@ func TestDefault(t *testing.T) {
 		p.can(t, "write", filepath.Join(m.work, "made"))
 		p.can(t, "rename", filepath.Join(m.work, "made"), filepath.Join(m.user, ".local", "share", "other", "moved"))
 		p.can(t, "temp")
+		if m.means == "landlock" { // Chromium does not start without this folder
+			p.can(t, "write", filepath.Join(m.user, ".config", "made"))
+		}
 		p.can(t, "dial", "tcp", strings.TrimPrefix(m.URL, "http://"))
 		if m.means == "namespaces" {
 			p.can(t, "write", filepath.Join(filepath.Dir(m.Home), "beside"))
@@ -70,22 +73,25 @@ func TestWithNothingToConfineBy(t *testing.T) {
 
 func TestStrays(t *testing.T) {
 	each(t, []kind{user, rootInDocker, userOnBare}, func(t *testing.T, m *machine) {
-		stray := func(key string) (dir string, pid int) {
-			dir = filepath.Dir(m.write("work/"+key+"/.keep", ""))
+		stray := func(key string) int {
+			dir := filepath.Dir(m.write("work/"+key+"/.keep", ""))
 			m.server(key).can(t, "daemon", dir, m.socket)
-			pid, _ = strconv.Atoi(awaitFile(t, filepath.Join(dir, "pid")))
-			return dir, pid
+			pid, _ := strconv.Atoi(awaitFile(t, filepath.Join(dir, "pid")))
+			return pid
 		}
-		_, ended := stray("ended")
-		dir, left := stray("left")
+		ended, left := stray("ended"), stray("left")
 		if slices.Contains(harness.Descendants(m.Cmd.Process.Pid), left) {
 			t.Fatal("the stray is still below the gateway")
 		}
 		m.Run("server", "disable", "ended")
 		harness.Eventually(t, "the stray has ended with its server", func() bool { return !harness.Alive(ended) })
 
+		// What a run has detached is the person's, and stays.
+		dir := filepath.Dir(m.write("work/run/.keep", ""))
+		m.launched("run", "dev", "--").can(t, "daemon", dir, m.socket)
 		m.Stop(syscall.SIGKILL)
 		m.Start()
+		harness.Eventually(t, "the next gateway has ended the stray", func() bool { return !harness.Alive(left) })
 		harness.Write(t, filepath.Join(dir, "ask"), "")
 		harness.Contains(t, awaitFile(t, filepath.Join(dir, "answer")), "failed: ", map[bool]string{true: "403"}[m.means == "none"])
 	})

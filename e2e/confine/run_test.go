@@ -42,6 +42,20 @@ func TestRun(t *testing.T) {
 	})
 }
 
+// Claude Code keeps its state in a file that it could not make, and would start afresh each time.
+func TestRunFindsItsSettingsFile(t *testing.T) {
+	each(t, []kind{userOnUbuntu}, func(t *testing.T, m *machine) {
+		claude, settings := m.write("bin/claude", "#!/bin/sh\ncat ~/.claude.json && echo kept >~/.claude.json\n"), filepath.Join(m.user, ".claude.json")
+		if err := os.Chmod(claude, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		for _, want := range []string{"{}\n", "kept\n"} {
+			stdout, _, _ := m.Try(m.as("run", "dev", "--", claude))
+			harness.Equal(t, settings, stdout, want)
+		}
+	})
+}
+
 // Many systems' ssh_config includes files of root's, which ssh refuses if they seem to be another user's.
 func TestSSHInARun(t *testing.T) {
 	t.Parallel()

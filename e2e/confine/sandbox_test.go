@@ -31,6 +31,12 @@ func TestSandbox(t *testing.T) {
 		p.can(t, "read", filepath.Join(shared, "share", "other", "file"))
 		p.can(t, "write", filepath.Join(m.work, "made"))
 		p.can(t, "temp")
+		p.can(t, "listen", "org.chromium.Chromium.012345-SingletonSocket")
+		if m.means == "namespaces" {
+			memory := "/dev/shm/" + filepath.Base(m.user)
+			p.can(t, "write", memory)
+			outside.cannot(t, "read", memory)
+		}
 		p.can(t, "dial", "tcp", strings.TrimPrefix(m.URL, "http://"))
 		for _, words := range [][]string{
 			{"write", filepath.Join(shared, "share", "other", "file")},
@@ -46,6 +52,7 @@ func TestSandbox(t *testing.T) {
 			p.cannot(t, "signal", strconv.Itoa(m.Cmd.Process.Pid))
 		}
 		harness.Contains(t, m.Run("server", "show", "box"), "sandboxed, reads "+shared+", writes "+m.work)
+		harness.Equal(t, "that it is told of the names", strings.Contains(m.Run("server", "show", "box"), "can list"), m.means == "landlock")
 
 		m.Run("server", "edit", "box", "--write", "", "--read", "{{project}}")
 		p.can(t, "read", filepath.Join(m.work, "note"))
@@ -101,11 +108,13 @@ func TestRealServersInASandbox(t *testing.T) {
 		memory.Call("memory__create_entities", "entities", []map[string]any{{"name": "lighthouse", "entityType": "place", "observations": []string{}}})
 		harness.Contains(t, harness.Read(t, graph), "lighthouse")
 
-		own := filepath.Join(m.user, ".cache", "patchbay-sandbox", "*", "*")
+		own := filepath.Join(m.user, ".cache", "patchbay-sandbox", "*")
 		m.Run("server", "remove", "memory")
 		m.Stop(syscall.SIGTERM)
 		m.Start()
-		folders, _ := filepath.Glob(own)
+		folders, _ := filepath.Glob(filepath.Join(own, "srv*"))
+		links, _ := filepath.Glob(filepath.Join(filepath.Dir(own), "????????"))
+		harness.Equal(t, "the links to their temporary folders", len(links), 1)
 		harness.Equal(t, "the servers' own folders", len(folders), 1)
 	})
 }

@@ -49,6 +49,8 @@ var connect = sync.OnceValues(func() (*client, error) {
 		c.base = dir.URL()
 		c.absent = fmt.Sprintf("no gateway answers at %s; check %s", c.base, home.EnvURL)
 		return c, home.CheckURL(c.base)
+	case asAgent && sandbox.Inside():
+		return nil, fmt.Errorf("%s is set, so this runs as an agent, and an agent administers nothing; give the command outside the run", home.EnvToken)
 	case asAgent:
 		return nil, fmt.Errorf("%s is set, so this runs as an agent, and an agent administers nothing; unset it to use the admin socket", home.EnvToken)
 	case remote:

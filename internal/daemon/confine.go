@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"patchbay/internal/api"
 	"patchbay/internal/config"
@@ -20,6 +21,7 @@ func confine(options Options, snapshot *config.Snapshot) (*sandbox.Confiner, *co
 	if confiner.Shield(); confiner.Denied != "" {
 		options.Log.Warn("user namespaces are denied; `patchbay doctor` says what servers get", "confinement", confiner.Means)
 	}
+	confiner.EndLeftovers(time.Second)
 	confiner.Tidy(func(name string) bool { return strings.HasPrefix(name, "srv") && snapshot.ServerByID(name) == nil })
 	return confiner, snapshot.Apply(&config.Change{DataDir: confiner.Dir(), Confines: confiner.Means != sandbox.None}), nil
 }

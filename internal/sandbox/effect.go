@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 )
 
@@ -35,8 +36,12 @@ func (c *Confiner) Effect(p Policy) Effect {
 		e.Summary = kept + ", by namespaces"
 	default:
 		e.Summary = kept + ", by Landlock"
-		if !p.Sandbox {
-			e.Gaps = append(e.Gaps, "It can list the data folder's names, and cannot add or remove entries directly in "+filepath.Dir(c.dir)+" or a folder above that.")
+		if !p.Sandbox || slices.ContainsFunc(slices.Concat(p.Read, p.Write), func(dir string) bool { return within(c.dir, resolved(dir)) }) {
+			e.Gaps = append(e.Gaps, "It can list the data folder's names. Directly in "+filepath.Dir(c.dir)+
+				" or a folder above that, it cannot add or remove entries, nor open those that came after its start.")
+		}
+		if c.LandlockABI < abiRefer {
+			e.Gaps = append(e.Gaps, "This kernel's Landlock refuses every rename or link from one folder to another.")
 		}
 		if c.LandlockABI < abiTruncate {
 			e.Gaps = append(e.Gaps, "This kernel's Landlock cannot keep it from emptying a file of the data folder.")

@@ -19,6 +19,9 @@ const rootKeeps = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOW
 	1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_NET_RAW |
 	1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_AUDIT_WRITE | 1<<unix.CAP_SETFCAP
 
+// sharedMemory is where the C library keeps semaphores, such as those of Python's multiprocessing.
+const sharedMemory = "/dev/shm"
+
 // orders are all that the helper is told.
 type orders struct {
 	Path      string // "" for a trial
@@ -36,6 +39,7 @@ type orders struct {
 	ABI         int
 	Read, Write []string // if there are any, Landlock denies the rest
 	Sandbox     bool
+	OwnMemory   bool // it gets an empty sharedMemory, and may write there
 }
 
 // A failure is the helper's only answer.
@@ -82,6 +86,9 @@ func (o *orders) confine() error {
 		if err := hide(o.Hidden, o.Inode); err != nil {
 			return err
 		}
+	}
+	if o.OwnMemory && unix.Mount("patchbay", sharedMemory, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0700") == nil {
+		o.Write = append(o.Write, sharedMemory)
 	}
 	if o.NoNetwork {
 		if err := raiseLoopback(); err != nil {

@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -8,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,9 +31,51 @@ func markOf(pid int) uint64 {
 	return limit.Max
 }
 
-func newMark() uint64 {
+// familySize is how many marks the servers of one data folder go through.
+const familySize = 1 << 24
+
+var marked atomic.Uint64
+
+// family returns the lowest mark of this data folder's servers, by which a gateway knows what an earlier one has
+// left. It is 0 where the limit has no room for the families of all folders to differ.
+func (c *Confiner) family() uint64 {
+	if markOf(0) < math.MaxInt64 || strconv.IntSize < 64 {
+		return 0
+	}
+	sum := sha256.Sum256(fmt.Append(nil, c.dir, " ", c.identity.Sys().(*syscall.Stat_t).Ino))
+	return 1<<62 + binary.BigEndian.Uint64(sum[:])>>3&^(familySize-1) // below the marks that are drawn
+}
+
+// firstMark keeps a gateway's marks apart from those of the last.
+var firstMark = rand.Uint64()
+
+func (c *Confiner) newMark(p Policy) uint64 {
+	if family := c.family(); family != 0 && p.Server {
+		return family + (firstMark+marked.Add(1))%familySize
+	}
 	own := max(min(markOf(0), math.MaxInt), 1)
 	return own - 1 - rand.N(own/64+1)
+}
+
+// EndLeftovers begins to end what the servers of a gateway that was killed have left. No server may have been started yet.
+func (c *Confiner) EndLeftovers(grace time.Duration) {
+	family, found := c.family(), map[uint64]bool{}
+	for pid := range processes {
+		if mark := markOf(pid); family != 0 && mark&^(familySize-1) == family && !found[mark] {
+			found[mark] = true
+			go Child{mark}.EndStrays(grace)
+		}
+	}
+}
+
+// processes yields the id of each.
+func processes(yield func(int) bool) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && !yield(pid) {
+			return
+		}
+	}
 }
 
 func setMark(mark uint64) error {
@@ -110,9 +155,8 @@ func (c Child) EndStrays(grace time.Duration) {
 
 // signal signals each process with the mark, and reports whether any was running.
 func (c Child) signal(signal syscall.Signal) (found bool) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && markOf(pid) == c.mark && unix.Kill(pid, signal) == nil {
+	for pid := range processes {
+		if markOf(pid) == c.mark && unix.Kill(pid, signal) == nil {
 			found = found || procField(pid, "status", "State:")[0] != "Z"
 		}
 	}

@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,11 +28,26 @@ var (
 	scriptTypes = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
 )
 
-// firstFolders are those that a program makes in the home folder at its first start.
-var firstFolders = map[string][]string{
-	"npx": {".npm"}, "npm": {".npm"}, "uv": {".local/share/uv"}, "uvx": {".local/share/uv"},
-	"claude": {".claude"}, "claude-agent-acp": {".claude"}, "codex": {".codex"}, "gemini": {".gemini"},
-	"opencode": {".local/share/opencode", ".local/state", ".config", ".npm"},
+// What any program, and what some, make in the home folder at their first start.
+var (
+	commonEntries = []string{".cache", ".config", ".local/state", ".npm", ".local/share/uv"}
+	firstEntries  = map[string][]string{
+		"claude": {".claude", ".claude.json"}, "claude-agent-acp": {".claude", ".claude.json"}, "codex": {".codex"}, "codex-acp": {".codex"},
+		"gemini": {".gemini"}, "opencode": {".local/share/opencode"},
+	}
+)
+
+// prepare makes a folder, or an empty file of settings, where there is none.
+func prepare(path string) error {
+	if filepath.Ext(path) != ".json" {
+		return os.MkdirAll(path, 0o700)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString("{}\n")
+	return errors.Join(err, file.Close())
 }
 
 // planLandlock keeps a command from the data folder with Landlock alone. It can then add nothing to the
@@ -38,8 +55,8 @@ var firstFolders = map[string][]string{
 func (c *Confiner) planLandlock(o *orders, p Policy) error {
 	o.Write = []string{"/"}
 	if home := variable(o.Env, "HOME"); home != "" && holds(resolved(home), o.Hidden...) {
-		for _, folder := range append([]string{".cache"}, firstFolders[filepath.Base(o.Args[0])]...) {
-			_ = os.MkdirAll(filepath.Join(home, folder), 0o700) // the command will say if it misses one
+		for _, name := range slices.Concat(commonEntries, firstEntries[filepath.Base(o.Args[0])]) {
+			_ = prepare(filepath.Join(home, name)) // it is there, or the command will say that it misses it
 		}
 		p.note("User namespaces are denied here, so the command cannot add or remove entries directly in " + home +
 			". `patchbay doctor` says what mends that, and --unconfined lifts it.")
@@ -85,6 +102,10 @@ func (c *Confiner) planSandbox(o *orders, p Policy) error {
 	planted := func(path string) bool { return leadsThrough(path, changeable, maxLinks) }
 	o.Sandbox, o.Read = true, slices.DeleteFunc(slices.Concat(systemReads, needs, p.Read), planted)
 	o.Write = slices.DeleteFunc(slices.Concat(systemWrites, writes), planted)
+	// The machine's has other programs' memory in it, so it gets its own, unless that would cover what it needs.
+	o.OwnMemory = o.Namespaces && !slices.ContainsFunc(slices.Concat(o.Read, o.Write, []string{o.Dir}), func(path string) bool {
+		return within(resolved(path), sharedMemory) || within(sharedMemory, resolved(path))
+	})
 	return nil
 }
 
@@ -215,7 +236,14 @@ func (c *Confiner) ownFolder(o *orders, name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("it needs a folder of its own, for which XDG_CACHE_HOME can name a place: %w", err)
 	}
-	o.setVariable("TMPDIR", filepath.Join(own, "tmp"))
+	// Programs put sockets there, whose paths may have 107 bytes, of which Chromium's take 45. So it goes by a short link.
+	temp, sum := filepath.Join(own, "tmp"), sha256.Sum256([]byte(own))
+	short := filepath.Join(filepath.Dir(all), fmt.Sprintf("%x", sum[:4]))
+	_ = os.Symlink(temp, short) // it may be there
+	if target, _ := os.Readlink(short); target == temp {
+		temp = short
+	}
+	o.setVariable("TMPDIR", temp)
 	return own, nil
 }
 
@@ -226,6 +254,13 @@ func (c *Confiner) Tidy(gone func(name string) bool) {
 		for _, entry := range entries {
 			if gone(entry.Name()) {
 				_ = os.RemoveAll(filepath.Join(all, entry.Name())) // or the next time
+			}
+		}
+		links, _ := os.ReadDir(filepath.Dir(all))
+		for _, link := range links {
+			path := filepath.Join(filepath.Dir(all), link.Name())
+			if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+				_ = os.Remove(path)
 			}
 		}
 	}

@@ -24,6 +24,9 @@ func (c *Confiner) Start(cmd *exec.Cmd, p Policy) (Child, error) {
 // EndStrays does nothing, since only Linux can find them.
 func (Child) EndStrays(time.Duration) {}
 
+// EndLeftovers does nothing, for the same reason.
+func (*Confiner) EndLeftovers(time.Duration) {}
+
 // Shield does nothing here.
 func (*Confiner) Shield() {}
 

@@ -48,6 +48,8 @@ var Probe = sync.OnceValue(probe)
 type Policy struct {
 	// Name is that of the folder which the command gets to itself, where it needs one.
 	Name string
+	// Server says that nothing of it is to outlast the gateway.
+	Server bool
 	// Sandbox limits it to Read, Write and what its runtime needs.
 	Sandbox     bool
 	Read, Write []string

@@ -47,7 +47,7 @@ func (c *Confiner) Start(cmd *exec.Cmd, p Policy) (child Child, err error) {
 		return child, &Error{"the data folder is no longer at " + c.dir + "; start the gateway again"}
 	}
 	o := &orders{
-		Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ(), Mark: newMark(), Keep: ownCapabilities() & rootKeeps,
+		Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ(), Mark: c.newMark(p), Keep: ownCapabilities() & rootKeeps,
 		Namespaces: c.Means == Namespaces, NoNetwork: p.NoNetwork, Hidden: aliases(c.dir, c.identity), ABI: c.LandlockABI,
 		Inode: c.identity.Sys().(*syscall.Stat_t).Ino,
 	}

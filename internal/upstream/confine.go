@@ -17,7 +17,7 @@ func policy(server *config.Server, project string) sandbox.Policy {
 		return paths
 	}
 	return sandbox.Policy{
-		Name: server.ID, Project: project, Sandbox: server.Sandbox, Read: inProject(server.Read), Write: inProject(server.Write), NoNetwork: server.NoNetwork,
+		Name: server.ID, Server: true, Project: project, Sandbox: server.Sandbox, Read: inProject(server.Read), Write: inProject(server.Write), NoNetwork: server.NoNetwork,
 	}
 }
 

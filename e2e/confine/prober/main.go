@@ -82,6 +82,12 @@ func do(verb string, args []string) (string, error) {
 		}
 		defer listener.Close()
 		return do("dial", []string{"tcp", listener.Addr().String()})
+	case "listen":
+		listener, err := net.Listen("unix", filepath.Join(os.TempDir(), args[0]))
+		if err != nil {
+			return "", err
+		}
+		return "", listener.Close()
 	case "admin":
 		return "", administer(args[0])
 	case "daemon", "fork":
