@@ -227,6 +227,10 @@ func TestInputContinuesOneCall(t *testing.T) {
 				answer += `,"requestState":` + state.Raw
 			}
 			denied(t, r.raw("stage__ask", `{"text":"b"}`, answer), "rate is used up")
+			// In the legacy era, which has no rounds, this would begin the call again.
+			_, _, again := r.post("/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"stage__ask","arguments":{"text":"elicitation"}`+answer+"}}",
+				"Content-Type", "application/json", "Accept", "application/json")
+			denied(t, gjson.Get(again, "result"), "rate is used up")
 			ran(t, r.raw("stage__ask", `{"text":"elicitation"}`, answer))
 			denied(t, r.raw("stage__ask", `{"text":"elicitation"}`, answer), "rate is used up")
 		})

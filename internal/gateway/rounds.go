@@ -14,7 +14,8 @@ import (
 const roundTime = 10 * time.Minute
 
 // A round is the next request of a call whose server has asked for input. It is the same call, so it
-// inherits the clearance: once, and only with the same tool, arguments and state.
+// inherits the clearance: once, and only with the same tool, arguments and state, in the same run and era.
+// A legacy request has no rounds, and would begin the call again.
 type round struct {
 	identity [sha256.Size]byte
 	expires  time.Time
@@ -22,7 +23,7 @@ type round struct {
 }
 
 func (c *call) identity(state string) [sha256.Size]byte {
-	return sha256.Sum256(fmt.Appendf(nil, "%q%q%q%s", c.offer.Server.ID, c.name, state, mcp.Canonical(c.arguments())))
+	return sha256.Sum256(fmt.Appendf(nil, "%q%t%q%q%q%s", c.from.RunID, c.from.Client.Revision.IsModern(), c.offer.Server.ID, c.name, state, mcp.Canonical(c.arguments())))
 }
 
 func (c *call) arguments() mcp.Raw {
