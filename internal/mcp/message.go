@@ -5,6 +5,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -57,7 +58,7 @@ func Parse(data []byte) (*Message, *Error) {
 	d.untrusted = true
 	if d.tokens.PeekKind() != '{' {
 		if _, err := d.value(); err != nil || d.end() != nil {
-			return m, syntaxError(errors.Join(err, d.end()))
+			return m, syntaxError(cmp.Or(err, d.end()))
 		}
 		return m, Errorf(CodeInvalidRequest, "a message is a JSON object")
 	}
@@ -83,7 +84,7 @@ func Arguments(data []byte) (Raw, error) {
 	d.untrusted = true
 	d.tokens.Reset(&d.source) // strictly, so that a schema and a server cannot read different values
 	if _, err := d.value(); err != nil || d.end() != nil {
-		return nil, syntaxError(errors.Join(err, d.end()))
+		return nil, syntaxError(cmp.Or(err, d.end()))
 	}
 	if flatten(data); data[0] != '{' {
 		return nil, errors.New(`must be a JSON object, such as {"path": "a.txt"}`)
