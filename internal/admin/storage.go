@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -50,6 +51,9 @@ func (a *Admin) recorded(ctx context.Context, event string, work func() error) e
 	result := audit.Result{Outcome: audit.OK}
 	if err = work(); err != nil {
 		result = audit.Result{Outcome: audit.Failed, Detail: a.Gateway.Snapshot().Values().Text(err.Error())}
+	}
+	if errors.Is(err, store.ErrUncertain) {
+		result.Outcome = audit.Unknown
 	}
 	_ = a.Journal.Finish(ticket, result) // the journal logs its failures
 	return err

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
-	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -153,15 +152,13 @@ func stream[In, Out any](r router, op huma.Operation, handle func(context.Contex
 	op.Responses = r.linesOf(reflect.TypeFor[Out]())
 	register(r, op, func(ctx context.Context, in *In) (*huma.StreamResponse, error) {
 		return &huma.StreamResponse{Body: func(exchange huma.Context) {
-			_, w := humago.Unwrap(exchange)
+			w := newLongReply(exchange)
 			beginLines(w)
 			out := &lines[Out]{w: w, buffer: bufio.NewWriterSize(w, 32<<10)}
 			out.encoder = jsontext.NewEncoder(out.buffer, verbatim)
 			if err := handle(ctx, in, out); err != nil {
-				if ctx.Err() == nil {
-					r.admin.Log.Error("cannot read the audit journal", "error", err)
-				}
-				panic(http.ErrAbortHandler) // so that a cut reply cannot pass for a whole one
+				r.breakOff(ctx, w, "cannot read the audit record", err)
+				return
 			}
 			_ = out.buffer.Flush() // the reader has gone
 		}}, nil

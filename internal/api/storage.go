@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
-	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"patchbay/internal/admin"
 )
@@ -17,11 +16,10 @@ func (r router) storageRoutes() {
 	op.Responses = map[string]*huma.Response{"200": {Description: "For `patchbay restore`.", Content: map[string]*huma.MediaType{backupType: {}}}}
 	register(r, op, func(ctx context.Context, _ *struct{}) (*huma.StreamResponse, error) {
 		return &huma.StreamResponse{Body: func(exchange huma.Context) {
-			_, w := humago.Unwrap(exchange)
+			w := newLongReply(exchange)
 			w.Header().Set("Content-Type", backupType)
 			if err := r.admin.Backup(ctx, w); err != nil {
-				r.admin.Log.Error("cannot finish a backup", "error", err)
-				panic(http.ErrAbortHandler) // so that a cut reply cannot pass for a whole one
+				r.breakOff(ctx, w, "cannot finish a backup", err)
 			}
 		}}, nil
 	})
