@@ -42,7 +42,7 @@ func TestAdminTokens(t *testing.T) {
 	g.Fails("without that variable", "admin-token", "revoke", "token")
 	g.Fails("no admin token with that name", "admin-token", "revoke", token)
 	harness.Equal(t, "an admin token as an agent's", status(g, http.MethodPost, "/mcp", ping, "Authorization", "Bearer "+token), 401)
-	g.For(t).Connect(agent).Call("box__has", "name", "X", "text", token)
+	g.For(t).Connect(agent).Call("box__has", "name", "X", "text", token+" "+firstToken)
 
 	g.Stop(syscall.SIGTERM)
 	g.Start()

@@ -47,6 +47,18 @@ func TestSignInAndOut(t *testing.T) {
 	v.SweepTokens()
 }
 
+func TestASignInEndsWithItsAdminsToken(t *testing.T) {
+	v := vendors.New(t)
+	token := v.Add().JSON("admin-token", "add", "ops").Get("token").Str
+	ops := v.For(t)
+	ops.Env = append(harness.Environment(t), "PATCHBAY_URL="+v.URL, "PATCHBAY_ADMIN_TOKEN="+token)
+	_, callback := visit(t, start(ops, "server", "login", "box").link)
+	v.Run("admin-token", "revoke", "ops")
+	status, page := visit(t, callback)
+	harness.Contains(t, fmt.Sprint(status, page), "400", "the admin token has ended")
+	harness.Equal(t, "a sign-in is needed", v.JSON("server", "show", "box").Get("needsSignIn").Bool(), true)
+}
+
 func TestLogoutRevokesWhatARefreshUnderWayGets(t *testing.T) {
 	v := vendors.New(t).Add()
 	signIn(v.Gateway)

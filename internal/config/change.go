@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"patchbay/internal/mcp"
+	"patchbay/internal/secret"
 )
 
 // A Change is one atomic step from a snapshot to the next. The store saves the same value that
@@ -44,12 +45,14 @@ type Change struct {
 	// DataDir says where the gateway keeps its own files, and Confines that it can keep servers from them. Neither is stored.
 	DataDir  string
 	Confines bool
+	// OwnSecrets are those that the gateway was started with. They are scrubbed like those of a server, and not stored.
+	OwnSecrets []secret.Value
 }
 
 // Apply returns the snapshot that follows s. It checks nothing.
 func (s *Snapshot) Apply(change *Change) *Snapshot {
 	if change.Everything {
-		s = &Snapshot{version: s.version, dataDir: s.dataDir, debugging: s.debugging}
+		s = &Snapshot{version: s.version, dataDir: s.dataDir, debugging: s.debugging, scrubbers: s.scrubbers.onlyOwn()}
 	}
 	b := builder{owned: map[Layer]*layerContent{}, Snapshot: &Snapshot{
 		version: s.version + 1, agents: s.agents.fork(), agentNames: s.agentNames.fork(),
@@ -88,7 +91,9 @@ func (s *Snapshot) Apply(change *Change) *Snapshot {
 		b.putGrant(grant)
 	}
 	b.putRules(change)
-	if b.revalued != nil {
+	if change.OwnSecrets != nil {
+		b.scrubbers = newScrubbers(nil, change.OwnSecrets, new(b.servers.fork()).values())
+	} else if b.revalued != nil {
 		b.scrubbers = b.scrubbers.next(b.servers.fork(), b.revalued)
 	}
 	return b.Snapshot

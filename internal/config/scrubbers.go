@@ -16,6 +16,7 @@ type scrubbers struct {
 	secrets, values func() *secret.Scrubber
 	whole           *scrubbers // nil in those that are whole
 	added           []*Server
+	own             []secret.Value // of the gateway itself
 }
 
 const (
@@ -24,17 +25,25 @@ const (
 	maxAdded   = 32
 )
 
-func newScrubbers(whole *scrubbers, servers iter.Seq[*Server]) *scrubbers {
+func newScrubbers(whole *scrubbers, own []secret.Value, servers iter.Seq[*Server]) *scrubbers {
 	build := func(settings bool, base func(*scrubbers) *secret.Scrubber) func() *secret.Scrubber {
 		return sync.OnceValue(func() *secret.Scrubber {
-			var values []secret.Value
+			values := slices.Clone(own)
 			for server := range servers {
 				values = slices.AppendSeq(values, server.Values(settings))
 			}
 			return base(whole).Plus(values)
 		})
 	}
-	return &scrubbers{secrets: build(false, (*scrubbers).ofSecrets), values: build(true, (*scrubbers).ofValues), whole: whole}
+	return &scrubbers{secrets: build(false, (*scrubbers).ofSecrets), values: build(true, (*scrubbers).ofValues), whole: whole, own: own}
+}
+
+// onlyOwn returns the scrubbers for a snapshot with no servers.
+func (s *scrubbers) onlyOwn() *scrubbers {
+	if s == nil {
+		return nil
+	}
+	return newScrubbers(nil, s.own, slices.Values([]*Server(nil)))
 }
 
 // next returns the scrubbers that follow s, once some of the servers have other values.
@@ -45,10 +54,10 @@ func (s *scrubbers) next(servers table[*Server], changed []*Server) *scrubbers {
 		})
 	})
 	if s == nil || overruled || servers.size() <= fewServers || len(s.added)+len(changed) > maxAdded {
-		return newScrubbers(nil, servers.values())
+		return newScrubbers(nil, cmp.Or(s, new(scrubbers)).own, servers.values())
 	}
 	added := slices.Concat(s.added, changed)
-	next := newScrubbers(cmp.Or(s.whole, s), slices.Values(added))
+	next := newScrubbers(cmp.Or(s.whole, s), s.own, slices.Values(added))
 	next.added = added
 	return next
 }

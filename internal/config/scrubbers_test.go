@@ -26,3 +26,14 @@ func TestEveryCurrentValueIsScrubbedAsAFleetGrows(t *testing.T) {
 		t.Error("a value that became a setting is still treated as a secret")
 	}
 }
+
+func TestOwnSecretsOutliveAReload(t *testing.T) {
+	const own = "q7Vn2xT9mW4zR8bL"
+	s := new(Snapshot).Apply(&Change{OwnSecrets: []secret.Value{secret.New(own)}})
+	server := &Server{ID: "a", Key: "a", Variables: [VariableKinds]Variables{Env: {"A": {Value: secret.New("K3cY6hJ5p0Dd")}}}}
+	for _, change := range []*Change{{}, {Servers: []*Server{server}}, {Everything: true}, {Everything: true, Servers: []*Server{server}}} {
+		if s = s.Apply(change); s.Secrets().Text(own) != secret.Redacted || s.Values().Text(own) != secret.Redacted {
+			t.Errorf("it shows after %+v", change)
+		}
+	}
+}

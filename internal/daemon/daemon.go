@@ -15,6 +15,7 @@ import (
 	"patchbay/internal/admin"
 	"patchbay/internal/api"
 	"patchbay/internal/audit"
+	"patchbay/internal/config"
 	"patchbay/internal/console"
 	"patchbay/internal/endpoint"
 	"patchbay/internal/flow"
@@ -80,6 +81,9 @@ func Run(ctx context.Context, options Options, ready func(bound, url string, sig
 	}
 	if options.Upstream.Confiner, snapshot, err = confine(options, snapshot); err != nil {
 		return err
+	}
+	if options.AdminToken.Reveal() != "" { // a person chose it, so its form does not keep it off the record
+		snapshot = snapshot.Apply(&config.Change{OwnSecrets: []secret.Value{options.AdminToken}})
 	}
 	options.Upstream.ContainerDir = options.Home.Containers()
 	recording, err := options.journal(db)

@@ -59,7 +59,8 @@ func (a access) post(w http.ResponseWriter, r *http.Request) {
 		}
 		refuse(w, status, "The request could not be read: %v", err)
 		return
-	} else if !a.gateway.Active(a.token) { // the sender decides when its body arrives
+	}
+	if !a.gateway.Active(a.token) { // the sender decides when its body arrives
 		unauthorized(w, gateway.ErrTokenEnded)
 		return
 	}

@@ -62,6 +62,10 @@ func Untrusted(url string, cause error) error {
 // Unexpected words an answer that is none of the API's.
 func Unexpected(url string, response *http.Response) error {
 	switch response.StatusCode {
+	case http.StatusBadRequest:
+		if strings.HasPrefix(url, "http:") {
+			return fmt.Errorf("%s answered %s; if the gateway has a certificate, use https", url, response.Status)
+		}
 	case http.StatusForbidden:
 		return fmt.Errorf("%s answered %s; a gateway answers only under the name in its --public-url or its certificate, which a proxy must pass on as Host", url, response.Status)
 	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:

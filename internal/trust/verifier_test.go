@@ -79,7 +79,7 @@ func TestAKnownTokenEndsWithItsKey(t *testing.T) {
 
 func TestNoTokenWaitsForAnIssuerThatIsDown(t *testing.T) {
 	r := newRig(t)
-	r.answer.Store(new(http.HandlerFunc(http.NotFound)))
+	r.answer.Store(new(http.HandlerFunc(http.NotFoundHandler().ServeHTTP)))
 	r.age(keysFresh + verifiedLife)
 	if err := r.verify(); err != nil {
 		t.Fatal(err)
