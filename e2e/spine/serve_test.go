@@ -132,7 +132,7 @@ func TestAdminOverTCP(t *testing.T) {
 	g.Fails("send an admin token", "agent", "list")
 	g.Env = append(g.Env, "PATCHBAY_ADMIN_TOKEN="+adminToken)
 	g.Agent("dev")
-	harness.Equal(t, "the record", harness.Summaries(g.Audit(), "event", "actor"), []string{"agent.add admin:token"})
+	harness.Equal(t, "the record", harness.Summaries(g.Audit("--outcome", "ok"), "event", "actor"), []string{"agent.add admin:token"})
 
 	status, _, document := g.HTTP(http.MethodGet, "/api/v1/openapi.json", "", "Authorization", "Bearer "+adminToken)
 	request := gjson.Get(document, "components.schemas.ServerRequest")
