@@ -177,6 +177,8 @@ func TestValidateNeedsNoGateway(t *testing.T) {
 		"servers:\n  a:\n    enabled: maybe":                                 "line 3: servers.a.enabled: must be true or false",
 		"servers:\n  a:\n    command: x\n    args: -y z":                     "line 4: servers.a.args: must be a list",
 		"servers:\n  a:\n    command: x\n    args:\n      - {{KEY}}":         "line 5: servers.a.args[0]: must be text; put quotes",
+		"rules:\r\n  - {server: é, when: ! has(args.force)}":                 "line 2: rules[0].when: put quotes around a value that begins with !",
+		"rules:\n  - when: !has(args.force) && args.a":                       "line 2: put quotes around a value that begins with !",
 		"servers:\n  a:\n    command: “x”":                                   "line 3: servers.a.command: begins with a curly quote",
 		"servers:\n  a:\n    command: x\n    env:\n      - A=" + pasted:      "line 5: servers.a.env: must be a mapping",
 		"servers:\n  a:\n    command: x\n    env: {A=" + pasted + "}":        `"A=…" is not a valid name`,

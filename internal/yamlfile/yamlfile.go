@@ -15,6 +15,7 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -78,7 +79,7 @@ func Decode(text string, into any) (Lines, error) {
 	if !errors.Is(err, io.EOF) {
 		return nil, syntaxError(text, err)
 	}
-	d := decoder{lines: Lines{}, budget: 10*len(text) + 1<<20}
+	d := decoder{lines: Lines{}, budget: 10*len(text) + 1<<20, bareTags: bareTags(text)}
 	return d.lines, d.value(document.Content[0], reflect.ValueOf(into).Elem(), "")
 }
 
@@ -92,6 +93,7 @@ var usualCauses = []struct {
 	{regexp.MustCompile("(?m)^```"), "this line is a Markdown fence; take it out"},
 	{regexp.MustCompile(`(?m)^ *\t`), "this line is indented with a tab, and YAML allows only spaces"},
 	{regexp.MustCompile("(?m)^ *\u00a0|:\u00a0"), noBreakSpaces},
+	{regexp.MustCompile(`(?m)^[ -]*\w+: +![\w(]`), quoteTheBang},
 	{regexp.MustCompile(`(?m)^[^'"#\n]*?([{\[].*: \$\{|\[\$\{|\$\{.*: )`), "put quotes around a ${…} that holds a colon, or that stands inside { } or [ ]"},
 }
 
@@ -130,8 +132,30 @@ func syntaxError(text string, err error) error {
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
 type decoder struct {
-	lines  Lines
-	budget int // bounds what aliases can expand to
+	lines    Lines
+	budget   int // bounds what aliases can expand to
+	bareTags map[[2]int]bool
+}
+
+const quoteTheBang = "put quotes around a value that begins with !"
+
+// bareTags returns the line and column of each ! before a space. The parser drops one that begins a
+// value and leaves no trace of it, which would turn the condition "! has(args.force)" into its opposite.
+func bareTags(text string) map[[2]int]bool {
+	found, line, column, last := map[[2]int]bool{}, 1, 0, ' '
+	for _, r := range strings.TrimPrefix(text, "\uFEFF") {
+		if last == '!' && unicode.IsSpace(r) {
+			found[[2]int{line, column}] = true
+		}
+		switch column++; {
+		case r == '\n' && last == '\r':
+			column = 0
+		case strings.ContainsRune("\r\n\u0085\u2028\u2029", r): // the parser's line breaks
+			line, column = line+1, 0
+		}
+		last = r
+	}
+	return found
 }
 
 func fault(n *yaml.Node, path, format string, args ...any) error {
@@ -144,8 +168,8 @@ func (d *decoder) follow(n *yaml.Node, path string) (*yaml.Node, error) {
 	if d.budget -= 8 + len(n.Value); d.budget < 0 {
 		return nil, fault(n, path, "the file's aliases expand to too much")
 	}
-	if !strings.HasPrefix(n.Tag, "!!") {
-		return nil, fault(n, path, "put quotes around a value that begins with !")
+	if !strings.HasPrefix(n.Tag, "!!") || d.bareTags[[2]int{n.Line, n.Column}] {
+		return nil, fault(n, path, quoteTheBang)
 	}
 	return n, nil
 }
