@@ -78,6 +78,16 @@ func TestApprovedArgumentsRunOnce(t *testing.T) {
 	harness.Equal(t, "what ran", harness.Read(t, file), "x")
 }
 
+func TestArgumentsStayReadable(t *testing.T) {
+	r := start(t)
+	r.rule("box", "--everyone", "--approve")
+	deep := strings.Repeat("[", 900) + "1,2" + strings.Repeat("]", 900)
+	id, result := r.hold("box__mirror", `{"text":"é\ufe01\udb40\udd41\u200d\u3164","deep":`+deep+"}")
+	harness.Contains(t, r.Run("approval", "list"), `é\ufe01\U000e0141\u200d\u3164`, deep)
+	r.Run("approval", "deny", id)
+	denied(t, result())
+}
+
 func TestReleaseDecidesAgain(t *testing.T) {
 	for want, change := range map[string]func(rig){
 		"Unknown tool":    func(r rig) { r.Run("revoke", "box", "--all", "--everyone") },

@@ -2,8 +2,8 @@ package cli
 
 import (
 	"net/http"
+	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"patchbay/internal/admin"
@@ -51,9 +51,7 @@ func describeApprovals(waiting []approval.Request) {
 		return
 	}
 	for _, r := range waiting {
-		// Needless escapes are undone, so that they hide no word. Numbers keep their digits.
-		_ = r.Arguments.Indent(jsontext.PreserveRawStrings(false), jsontext.WithIndentPrefix("  "), jsontext.WithIndent("  ")) // or they stay as they are
-		say("%s  agent %s calls %q of %s; it is denied at %s\n  %s\n", r.ID, r.Agent, r.Tool, r.Server, localTime(r.Expires), r.Arguments)
+		say("%s  agent %s calls %q of %s; it is denied at %s\n  %s\n", r.ID, r.Agent, r.Tool, r.Server, localTime(r.Expires), strings.ReplaceAll(r.Readable(), "\n", "\n  "))
 	}
 	say("Decide with `patchbay approval allow ID` or `patchbay approval deny ID`.")
 }

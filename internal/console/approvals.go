@@ -1,12 +1,9 @@
 package console
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/internal/admin"
 	"patchbay/internal/approval"
@@ -42,28 +39,6 @@ func approvals(v *visit) (view, error) { //nolint:unparam // the shape of every 
 		}
 	}
 	return view{"Approvals", "Approvals", approvalsPage(q)}, nil
-}
-
-// wholeArguments returns all of a call's arguments for reading. Needless escapes are undone, so that they
-// hide no word, and numbers keep their digits.
-func wholeArguments(raw []byte) string {
-	value := jsontext.Value(slices.Clone(raw))
-	options := []jsontext.Options{jsontext.AllowDuplicateNames(true)}
-	if !isDeep(raw) { // or it could grow a thousandfold
-		options = append(options, jsontext.WithIndent("  "))
-	}
-	_ = value.Format(options...) // what is not valid Unicode stays as it was sent
-	return visible(string(value))
-}
-
-func isDeep(raw []byte) bool {
-	const deepest = 12
-	for tokens := jsontext.NewDecoder(bytes.NewReader(raw), jsontext.AllowDuplicateNames(true)); tokens.StackDepth() <= deepest; {
-		if _, err := tokens.ReadToken(); err != nil {
-			return false
-		}
-	}
-	return true
 }
 
 func allowCall(v *visit) (outcome, error) {

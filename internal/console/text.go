@@ -65,25 +65,7 @@ func sentence(message string) string {
 	return string(unicode.ToUpper(first)) + strings.TrimSuffix(message[size:], ".") + "."
 }
 
-// visible writes out the characters that could hide or reorder what a server or an agent has sent.
-func visible(text string) string {
-	hidden := func(r rune) bool {
-		return r != '\n' && r != '\t' && (!unicode.IsPrint(r) || r > unicode.MaxASCII &&
-			(r == '\u2800' || unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)))
-	}
-	if text = strings.ReplaceAll(text, "\r\n", "\n"); !strings.ContainsFunc(text, hidden) {
-		return text
-	}
-	var shown strings.Builder
-	for _, r := range text {
-		if hidden(r) {
-			shown.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			shown.WriteRune(r)
-		}
-	}
-	return shown.String()
-}
+func visible(text string) string { return config.Visible(text) }
 
 // clip cuts text to at most so many bytes.
 func clip(text string, most int) string {

@@ -103,7 +103,7 @@ func (c *Confiner) planSandbox(o *orders, p Policy) error {
 	o.Sandbox, o.Read = true, slices.DeleteFunc(slices.Concat(systemReads, needs, p.Read), planted)
 	o.Write = slices.DeleteFunc(slices.Concat(systemWrites, writes), planted)
 	// The machine's has other programs' memory in it, so it gets its own, unless that would cover what it needs.
-	o.OwnMemory = o.Namespaces && !slices.ContainsFunc(slices.Concat(o.Read, o.Write, []string{o.Dir}), func(path string) bool {
+	o.OwnMemory = o.Namespaces && !within(resolved(o.Dir), sharedMemory) && !slices.ContainsFunc(slices.Concat(o.Read, o.Write), func(path string) bool {
 		return within(resolved(path), sharedMemory) || within(sharedMemory, resolved(path))
 	})
 	return nil
