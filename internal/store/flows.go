@@ -36,7 +36,7 @@ func (s *Store) PutRun(ctx context.Context, run *config.StoredRun) error {
 	defer s.withValuesKey()()
 	return s.write(ctx, func(w *writer) {
 		w.exec(`INSERT INTO flow_runs (id, flow, agent_id, started, key, request, replica, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-			ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed`,
+			ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed WHERE flow_runs.replica = excluded.replica`,
 			run.ID, run.Flow, run.AgentID, toMicros(run.Started), run.Key, run.Request, s.replica, s.Keys.values.Seal(secret.New(string(run.Data)), "run", run.ID))
 	})
 }

@@ -92,6 +92,7 @@ func (s *Store) Rotate(ctx context.Context, master secret.Key) (resealed bool, _
 			w.each(`SELECT COUNT(*) = 0 FROM replicas WHERE id <> $1 AND `+isSeen, []any{s.replica}, []any{&resealed}, nil)
 			if resealed {
 				next.values = secret.NewKey()
+				w.exec(`UPDATE flow_runs SET replica = '' WHERE replica <> $1`, s.replica) // or one that was only cut off would go on under the old key
 				w.reseal(s.Keys.values, next.values)
 				w.exec(`UPDATE changes SET sealed = $1`, []byte{})
 				saved = s.logChange(w, next.values, new(config.Change)) // a replica that was only cut off cannot open it, and so stops
