@@ -197,6 +197,7 @@ func TestAFlowsClientWaitsForItsSteps(t *testing.T) {
 	r := start(t)
 	r.Run("flow", "add", harness.TempFile(t, "name: f\ntimeout: 5s\nsteps:\n  - id: a\n    action: box.echo\n    timeout: 5s\n    with: {text: hello}\noutput: ${a.content[0].text}\n"))
 	r.Run("grant", "patchbay", "f", "--everyone")
+	r.post("/v1/flows/f/runs", "{}") // so that the server's start is not on the clock
 	r.rule("box", "--everyone", "--approve")
 	r.rule("patchbay", "--everyone", "--approve")
 	progress, replies := make(chan float64, 100), make(chan string, 1)
