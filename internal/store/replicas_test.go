@@ -198,7 +198,12 @@ func TestRotationLeavesRunningReplicasWorkingAndStopsAbsentOnes(t *testing.T) {
 		wantLoaded(t, a, seen)
 
 		check(pg.Exec(location, `UPDATE replicas SET seen = 0 WHERE id = '`+b.replica+`'`))
+		run := &config.StoredRun{ID: "fr", Data: []byte("begun")}
+		check(b.PutRun(t.Context(), run))
 		must(a.Rotate(t.Context(), secret.NewKey()))
+		if check(b.PutRun(t.Context(), run)); string(must(a.FindRuns(t.Context(), *run, 1))[0].Data) != "begun" {
+			t.Error("the run is lost")
+		}
 		if _, err := b.Follow(t.Context()); err == nil || !strings.Contains(err.Error(), "keys have changed") {
 			t.Errorf("Follow: %v", err)
 		}
