@@ -10,11 +10,12 @@ import (
 )
 
 const (
-	leastHeadroom = 16 << 20
+	leastHeadroom = 32 << 20
 	mostHeadroom  = 128 << 20
 	// quietAllocation is how little is allocated in one idleCheck by a gateway that has nothing to do.
 	quietAllocation = 128 << 10
 	idleCheck       = 2 * time.Second
+	worthFreeing    = 4 << 20
 )
 
 // tuneMemory paces the garbage collector until ctx ends, unless GOGC is set.
@@ -37,7 +38,7 @@ func tuneMemory(ctx context.Context) {
 		case <-ticker.C:
 		}
 		allocated := readMetric("/gc/heap/allocs:bytes")
-		if allocated-checked < quietAllocation && allocated-freed > leastHeadroom/4 {
+		if allocated-checked < quietAllocation && allocated-freed > worthFreeing {
 			debug.FreeOSMemory()
 			freed = allocated
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"patchbay/internal/gateway"
@@ -24,6 +25,7 @@ type post struct {
 
 	// The handler's lock guards these.
 	callID mcp.Raw
+	pages  []*gateway.Page         // that its replies lie in
 	cancel context.CancelCauseFunc // nil unless a call is in flight
 	sweeps int
 }
@@ -114,6 +116,9 @@ func (p *post) leave() {
 	defer p.mu.Unlock()
 	held := p.holdings()
 	delete(held.posts, p)
+	for _, page := range p.pages {
+		pages.Put(page)
+	}
 	held.replies -= p.replies
 	if held.bodies -= p.weight; p.session != nil {
 		p.session.users--
@@ -179,7 +184,7 @@ func (p *post) call(ctx context.Context, m *mcp.Message) *mcp.Message {
 	defer func() { p.endCall(reply) }()
 
 	if list := mcp.ListOf(m.Method); list != nil {
-		result, fault := p.gateway.List(ctx, &p.caller, list, m.Params.Get("cursor"))
+		result, fault := p.gateway.List(ctx, &p.caller, list, m.Params.Get("cursor"), p.newPage())
 		if reply = mcp.Reply(m.ID, result); fault != nil {
 			reply = fault.Reply(m.ID)
 		}
@@ -192,6 +197,17 @@ func (p *post) call(ctx context.Context, m *mcp.Message) *mcp.Message {
 		return nil
 	}
 	return reply
+}
+
+var pages = sync.Pool{New: func() any { return new(gateway.Page) }}
+
+// newPage returns one that is the post's until it has been answered.
+func (p *post) newPage() *gateway.Page {
+	page := pages.Get().(*gateway.Page)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pages = append(p.pages, page)
+	return page
 }
 
 func (p *post) beginCall(id mcp.Raw, cancel context.CancelCauseFunc) *mcp.Error {

@@ -19,8 +19,14 @@ const (
 	listPatience = 3 * time.Second
 )
 
-// List returns one page of what the caller may see of a list.
-func (g *Gateway) List(ctx context.Context, from *Caller, list *mcp.List, cursor mcp.Raw) (mcp.Object, *mcp.Error) {
+// A Page is the memory that a list's answer lies in. Using one again spares the collector most of a long list's cost.
+type Page struct {
+	items []mcp.Raw
+	text  []byte
+}
+
+// List returns one page of what the caller may see of a list, which is valid until page is used again.
+func (g *Gateway) List(ctx context.Context, from *Caller, list *mcp.List, cursor mcp.Raw, page *Page) (mcp.Object, *mcp.Error) {
 	if !g.Current() {
 		return nil, errStale
 	}
@@ -45,10 +51,12 @@ func (g *Gateway) List(ctx context.Context, from *Caller, list *mcp.List, cursor
 	}
 	listing.Wait()
 
-	var items []mcp.Raw
+	items := page.items[:0]
 	for _, offer := range offers {
 		items = from.appendVisible(items, offer, list)
 	}
+	page.items = items
+	defer clear(items) // or it would keep old catalogs alive
 	// The other servers' items are of use without those of one that fails, but an empty list would be a lie.
 	if i := slices.IndexFunc(failures, func(e *mcp.Error) bool { return e != nil }); i >= 0 && len(items) == 0 {
 		return nil, failures[i]
@@ -58,7 +66,8 @@ func (g *Gateway) List(ctx context.Context, from *Caller, list *mcp.List, cursor
 	for size := 0; count < len(items) && (count == 0 || size+len(items[count]) <= pageSize); count++ {
 		size += len(items[count])
 	}
-	result := mcp.Object{}.With(list.Field, mcp.Array(items[:count]))
+	page.text = mcp.AppendArray(page.text[:0], items[:count])
+	result := mcp.Object{}.With(list.Field, page.text)
 	if count < len(items) {
 		result = result.WithText("nextCursor", g.options.Handles.Sign(strconv.Itoa(skip+count), place...))
 	}

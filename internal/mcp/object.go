@@ -84,12 +84,15 @@ func AppendQuote(dst []byte, text string) []byte {
 }
 
 // Array joins elements into a JSON array.
-func Array(elements []Raw) Raw {
+func Array(elements []Raw) Raw { return AppendArray(nil, elements) }
+
+// AppendArray appends elements as a JSON array.
+func AppendArray(dst []byte, elements []Raw) []byte {
 	size := 2
 	for _, element := range elements {
 		size += len(element) + 1
 	}
-	array := append(make(Raw, 0, size), '[')
+	array := append(slices.Grow(dst, size), '[')
 	for i, element := range elements {
 		if i > 0 {
 			array = append(array, ',')
