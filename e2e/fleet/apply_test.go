@@ -192,6 +192,7 @@ func TestValidateNeedsNoGateway(t *testing.T) {
 		"servers:\n  a: {command: x}\ngrants:\n  b: {all: true}":             `line 4: grants.b: neither this layer nor one that it inherits has a server with the key "b"`,
 		"servers:\n  a: {command: x}\ngrants:\n  a: {tools: {t: yes}}":       "line 4: grants.a.tools.t: a pin is",
 		"agents:\n  dev:\n    template: absent":                              "line 3: agents.dev.template: there is no template",
+		"servers:\n  a: {command: x, read: [~/notes]}":                       "line 2: servers.a.read[0]: must be an absolute path",
 		"agents:\n  Dev:\n  dev:":                                            "line 3: agents.dev: is given twice",
 		"agents:\n  dev:\n---\nagents:\n  two:":                              "line 3: a second document",
 		"agents: &a\n  dev:\n    <<: &b {<<: *b}":                            "must be a mapping",

@@ -119,7 +119,8 @@ func (m *Manifest) Plan(s *config.Snapshot, options Options) (*Plan, error) {
 
 // absolute reads a path from the folder of the file.
 func (p *Plan) absolute(path string) string {
-	if path == "" || filepath.IsAbs(path) || strings.HasPrefix(path, config.ProjectMark) {
+	// Whose home a ~ means is not known here, so it is left for the validator to refuse.
+	if path == "" || filepath.IsAbs(path) || strings.HasPrefix(path, config.ProjectMark) || strings.HasPrefix(path+"/", "~/") {
 		return path
 	}
 	return filepath.Join(p.options.Dir, path)
