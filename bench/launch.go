@@ -37,7 +37,7 @@ func launchTime(r *rig) {
 		runtime := standIn(r, name)
 		ratio, added, version := alternate(func() float64 {
 			return toLine("started", settings.program, "run", "bench", "--", runtime) - toLine("started", runtime)
-		}, func() float64 { return toLine("version", settings.program, "--version") })
+		}, func() float64 { return toLine("patchbay ", settings.program, "--version") })
 		report(r.name+": "+name, "adds %.1f ms; --version takes %.1f ms; ratio %.2f", added, version, ratio)
 	}
 }
