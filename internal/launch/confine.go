@@ -2,8 +2,6 @@ package launch
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"os"
 	"os/exec"
 
@@ -12,21 +10,13 @@ import (
 	"patchbay/internal/secret"
 )
 
-// starter returns what starts a run's command out of the data folder's reach. The kernel is tried meanwhile, as the run begins.
+// starter returns what starts a run's command out of the data folder's reach.
 func (o Options) starter() func(*exec.Cmd) error {
 	if o.Unconfined || o.Gateway.Home == "" {
 		return (*exec.Cmd).Start
 	}
-	go sandbox.Probe()
 	return func(cmd *exec.Cmd) error {
-		confiner, err := sandbox.New(string(o.Gateway.Home))
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) { // the gateway is elsewhere, or another's
-			return cmd.Start()
-		} else if err != nil {
-			return err
-		}
-		_, err = confiner.Start(cmd, sandbox.Policy{Name: "runs", Nests: true, Note: o.Note})
-		return err
+		return sandbox.StartOne(string(o.Gateway.Home), cmd, sandbox.Policy{Name: "runs", Nests: true, Note: o.Note})
 	}
 }
 

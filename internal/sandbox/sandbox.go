@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -76,13 +77,36 @@ type Confiner struct {
 }
 
 // New returns the Confiner of a data folder, which must exist.
-func New(dataDir string) (*Confiner, error) {
+func New(dataDir string) (*Confiner, error) { return newConfiner(dataDir, Probe()) }
+
+func newConfiner(dataDir string, support Support) (*Confiner, error) {
 	dir, err := filepath.EvalSymlinks(dataDir)
 	if err != nil {
 		return nil, err
 	}
 	identity, err := os.Stat(dir)
-	return &Confiner{Probe(), dir, identity}, err
+	return &Confiner{support, dir, identity}, err
+}
+
+// StartOne is New and Start for a process that starts a single command, whose streams are files. A probe costs
+// as much as a start, so the command itself tries the best means first.
+func StartOne(dataDir string, cmd *exec.Cmd, p Policy) error {
+	c, err := newConfiner(dataDir, Support{Means: Namespaces})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) { // the gateway is elsewhere, or another's
+		return cmd.Start()
+	} else if err != nil {
+		return err
+	}
+	if runtime.GOOS == "linux" && !p.Sandbox && cmd.SysProcAttr == nil {
+		trial := &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr}
+		if _, err := c.Start(trial, p); !errors.As(err, new(*Error)) {
+			cmd.Process = trial.Process
+			return err
+		}
+	}
+	c.Support = Probe()
+	_, err = c.Start(cmd, p)
+	return err
 }
 
 // Dir returns the data folder, with no link in its path.
