@@ -11,7 +11,7 @@ import (
 
 const (
 	leastHeadroom = 32 << 20
-	mostHeadroom  = 128 << 20
+	mostHeadroom  = 96 << 20
 	// quietAllocation is how little is allocated in one idleCheck by a gateway that has nothing to do.
 	quietAllocation = 128 << 10
 	idleCheck       = 2 * time.Second
