@@ -186,6 +186,7 @@ func TestRetentionInTheStoreKeepsEachChainVerifiable(t *testing.T) {
 			a.record(13)
 			a.restart(func() {})
 		}
+		a.restart(func() { a.options.SegmentSize = 0 }) // or a file could begin at any moment
 		marks := must(a.Marks(t.Context()))
 		if check(a.Tidy(t.Context())); len(a.files()) != 3 {
 			t.Errorf("the store has the records, and these stay: %q", a.files())

@@ -84,9 +84,6 @@ func (s *Snapshot) Agent(name string) (*Agent, error) {
 	return nil, &missingLayer{s, KindAgent, name}
 }
 
-// TemplateByID returns the template with that id, or nil.
-func (s *Snapshot) TemplateByID(id string) *Template { return s.templates.get(id) }
-
 // Template finds a template by its name, in any case, or by its id.
 func (s *Snapshot) Template(name string) (*Template, error) {
 	if template := cmp.Or(s.templates.get(name), s.templateNames.get(FoldName(name))); template != nil {
