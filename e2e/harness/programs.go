@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 
@@ -41,7 +42,9 @@ func Build(t testing.TB, pkg string, flags ...string) string {
 		}
 		defer lock.Close()
 		cmd := exec.Command("go", append(append([]string{"build", "-o", program}, flags...), pkg)...)
-		cmd.Dir = Root()
+		if cmd.Dir = Root(); slices.Contains(flags, "-race") {
+			cmd.Env = append(os.Environ(), "CGO_ENABLED=1")
+		}
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, output)
 		}
