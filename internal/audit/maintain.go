@@ -39,7 +39,11 @@ func (j *Journal) interval() time.Duration {
 
 // maintain keeps the disk and the index up with the journal until Close.
 func (j *Journal) maintain() {
-	j.repeat(j.interval(), "cannot maintain the audit journal", func(context.Context) error { return j.keepUp() })
+	select {
+	case <-time.After(j.interval()): // a start has next to nothing to sync
+		j.repeat(j.interval(), "cannot maintain the audit journal", func(context.Context) error { return j.keepUp() })
+	case <-j.life.Done():
+	}
 }
 
 func (j *Journal) keepUp() error {

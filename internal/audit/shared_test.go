@@ -146,7 +146,7 @@ func TestOpenEventsOfAGatewayThatHasGoneAreClosedOnce(t *testing.T) {
 
 func TestABackupAfterRetentionVerifies(t *testing.T) {
 	for _, each := range []int{3, 17} { // the block that spans two files is still growing, or is in the index
-		r := openRig(t, audit.Options{SegmentSize: 1})
+		r := openRig(t, audit.Options{SegmentSize: int64(each * len(padding))})
 		r.record(each)
 		r.restart(func() { r.options.SegmentSize = 0 })
 		r.record(each)
