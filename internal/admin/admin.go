@@ -187,13 +187,12 @@ func (a *Admin) commit(ctx context.Context, p *plan, next *config.Snapshot) erro
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
-	result := audit.Result{Outcome: audit.OK}
-	switch err = a.Store.Save(context.WithoutCancel(ctx), &p.Change); {
+	err = a.Store.Save(context.WithoutCancel(ctx), &p.Change)
+	result := resultOf(next, err)
+	switch {
 	case errors.Is(err, store.ErrUncertain):
-		result = audit.Result{Outcome: audit.Unknown, Detail: next.Values().Text(err.Error())}
 		err = config.Refusal(config.FaultHalted, "%v; once it is back, look whether the change was made", err)
 	case err != nil:
-		result = audit.Result{Outcome: audit.Failed, Detail: next.Values().Text(err.Error())}
 		err = fmt.Errorf("%w: the store cannot be written: %w", ErrNotSaved, err)
 	default:
 		a.publish(current, next, &p.Change)
@@ -205,6 +204,18 @@ func (a *Admin) commit(ctx context.Context, p *plan, next *config.Snapshot) erro
 		a.Log.Error("cannot record the outcome of a change", "event", p.event, "error", err)
 	}
 	return err
+}
+
+// resultOf returns what the record says of a write to the store, with none of a snapshot's values in it.
+func resultOf(s *config.Snapshot, err error) audit.Result {
+	if err == nil {
+		return audit.Result{Outcome: audit.OK}
+	}
+	result := audit.Result{Outcome: audit.Failed, Detail: s.Values().Text(err.Error())}
+	if errors.Is(err, store.ErrUncertain) {
+		result.Outcome = audit.Unknown
+	}
+	return result
 }
 
 // intent returns the record of a plan. The earlier snapshots name what the first no longer has.

@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
@@ -48,14 +47,8 @@ func (a *Admin) recorded(ctx context.Context, event string, work func() error) e
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
-	result := audit.Result{Outcome: audit.OK}
-	if err = work(); err != nil {
-		result = audit.Result{Outcome: audit.Failed, Detail: a.Gateway.Snapshot().Values().Text(err.Error())}
-	}
-	if errors.Is(err, store.ErrUncertain) {
-		result.Outcome = audit.Unknown
-	}
-	_ = a.Journal.Finish(ticket, result) // the journal logs its failures
+	err = work()
+	_ = a.Journal.Finish(ticket, resultOf(a.Gateway.Snapshot(), err)) // the journal logs its failures
 	return err
 }
 

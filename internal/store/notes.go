@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"patchbay/internal/netguard"
 	"patchbay/internal/secret"
 )
 
@@ -114,9 +115,7 @@ func (s *Store) Hold(ctx context.Context, name string) (release func(), _ error)
 		if posted, err := s.Post(ctx, kind, name, nil, 0); posted || err != nil {
 			return func() { s.Drop(kind, name) }, err
 		}
-		select {
-		case <-time.After(retry):
-		case <-ctx.Done():
+		if !netguard.Pause(ctx, retry) {
 			return nil, context.Cause(ctx)
 		}
 	}
